@@ -1,0 +1,1 @@
+"""Everything that `train.py` and `evaluate.py` stand on."""

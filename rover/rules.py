@@ -1,0 +1,57 @@
+"""The contest's constants, stated once."""
+
+from enum import IntFlag
+
+FORMAT = "rover-gru-v1"
+HIDDEN_SIZE = 128
+EXTRA_INPUTS = 3  # the previous reward, whether an attempt has just ended, the elapsed fraction
+SENSOR_CLIP = 10.0
+VARIANCE_EPSILON = 1e-8
+REWARD_SCALE = 10.0  # the network sees tanh(previous reward / REWARD_SCALE)
+
+TICKS_PER_SECOND = 60
+TICKS_PER_DECISION = 8
+TRIAL_TICKS = 7200
+REWARD_GAMMA = 0.9995  # per tick, within one decision
+FRONTIER_BONUS = 2.0  # per metre added to the trial's record
+START_X = 1.0
+FINISH_X = 800.0
+
+POLICY_NAME = "policy.safetensors"
+MAX_POLICY_BYTES = 4 * 2**20
+MAX_MAGNITUDE = 1e6
+MIN_VARIANCE = 1e-8
+
+
+class Control(IntFlag):
+    """The bits of a tick's control word."""
+
+    GAS = 1
+    BRAKE = 2
+    REVERSE = 4
+    CLUTCH = 8
+    NOSE_UP = 16
+    NOSE_DOWN = 32
+    SHIFT_UP = 64
+    SHIFT_DOWN = 128
+    DRIVE_MODE = 256
+    IGNITION = 512
+    PANEL = 1024
+    LIDAR = 2048
+    HEATER = 4096
+
+
+# Sent on a decision's first tick alone.
+ONE_SHOT = int(
+    Control.SHIFT_UP
+    | Control.SHIFT_DOWN
+    | Control.DRIVE_MODE
+    | Control.IGNITION
+    | Control.PANEL
+    | Control.LIDAR
+)
+
+# The control words that a policy chooses between, in edition 12.
+DRIVING_MACROS = (0, 1, 2, 5, 72, 65, 81, 97, 136, 512, 17, 33, 2048, 256, 1024)
+HEATER_MACROS = (4096, 4097, 4113, 4129)
+MACROS = DRIVING_MACROS + HEATER_MACROS

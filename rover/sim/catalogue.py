@@ -1,0 +1,48 @@
+"""Packs biomes into the tables that kernels read."""
+
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+
+from rover.sim.biome import Biome, Effect
+from rover.sim.formula import ROW, Row, Signal, to_rows
+from rover.sim.kernel import Table
+from rover.sim.state import BIOME, DRAWN, EFFECT
+
+_OUTPUTS = [signal for signal in Signal if signal >= Signal.PUSH]
+
+
+class Catalogue(NamedTuple):
+    """The biomes of a family of courses. First the anchors, then those that lie between them."""
+
+    biomes: Table
+    effects: Table
+    rows: Table
+
+
+def _rows_of(effect: Effect) -> list[Row]:
+    return to_rows({signal: getattr(effect, signal.name.lower()) for signal in _OUTPUTS})
+
+
+@cache
+def pack(biomes: tuple[Biome, ...]) -> Catalogue:
+    table = np.zeros(len(biomes), BIOME)
+    effects: list[tuple[float, float, int, tuple[int, int]]] = []
+    rows: list[Row] = []
+    for entry, biome in zip(table, biomes, strict=True):
+        for name in (*DRAWN.split(), "rut_per_sink", "rut_per_viscosity", "rut_threshold"):
+            entry[name] = getattr(biome, name)
+        entry["liquid"], entry["ledges"] = biome.liquid, biome.ledges
+        for name in ("period", "window", "offset"):
+            entry[name] = getattr(biome.clock, name)
+        for index, factor in enumerate(biome.relief):
+            entry["relief"][index] = factor
+        for part in ("on_wheels", "on_body"):
+            first_effect = len(effects)
+            for effect in getattr(biome, part):
+                first_row = len(rows)
+                rows += _rows_of(effect)
+                effects.append((effect.faster_than, effect.up_to, effect.when, (first_row, len(rows))))
+            entry[part] = (first_effect, len(effects))
+    return Catalogue(table, np.array(effects, EFFECT), np.array(rows, ROW))

@@ -1,0 +1,182 @@
+"""The height profile: built anew for each attempt, read by wheels and lidar, worn by ruts."""
+
+import math
+
+import numpy as np
+
+from rover.sim.course import uniform
+from rover.sim.kernel import Record, clip, kernel, saturate, smoothstep
+from rover.sim.state import NODE_SPACING, NODES, ZONES
+
+LENGTH = NODES * NODE_SPACING
+LAST_FEATURE = 1020.75  # m
+RUT_RADIUS = 0.36
+WAVE_HEIGHTS = (0.45, 0.22, 0.10)
+# A wave of any phase is a blend of these two tables, which spares a reset 12,288 sines.
+_ANGLES = np.outer((0.13, 0.53, 1.37), np.arange(NODES) * NODE_SPACING)
+WAVE_SINES, WAVE_COSINES = np.sin(_ANGLES).astype("f4"), np.cos(_ANGLES).astype("f4")
+
+
+@kernel
+def build_terrain(world: Record) -> None:
+    for node in range(NODES):
+        world.heights[node] = 0.0
+        world.void[node] = False
+    _add_waves(world)
+    for _ in range(world.steps):
+        _add_step(world)
+    for _ in range(world.craters):
+        _add_crater(world)
+    for _ in range(2):
+        _smooth(world)
+    for node in range(20):
+        world.heights[node] *= node / 19
+    for index in range(ZONES):
+        zone = world.zones[index]
+        if zone.surprise_strength > 0.0:
+            _add_surprise(world, zone)
+        if zone.liquid and zone.start < LENGTH:
+            _dig_basin(world, zone)
+        for gap in range(world.gap_count):
+            if world.gaps[gap].zone == index:
+                _cut_gap(world, world.gaps[gap])
+
+
+@kernel
+def _nodes(start: float, end: float) -> range:
+    """The nodes from `start` to `end`, in metres."""
+    first = math.ceil(clip(start, 0.0, LENGTH) / NODE_SPACING)
+    last = math.floor(clip(end, -1.0, LENGTH - NODE_SPACING) / NODE_SPACING)
+    return range(first, last + 1)
+
+
+@kernel
+def _add_waves(world: Record) -> None:
+    for wave in range(3):
+        phase, height = uniform(world, 0.0, 2.0 * math.pi), world.amplitude * WAVE_HEIGHTS[wave]
+        along, across = height * math.cos(phase), height * math.sin(phase)
+        for node in range(NODES):
+            world.heights[node] += along * WAVE_SINES[wave, node] + across * WAVE_COSINES[wave, node]
+
+
+@kernel
+def _add_step(world: Record) -> None:
+    start, width = uniform(world, 5.0, LAST_FEATURE), uniform(world, 0.6, 3.4)
+    rise = uniform(world, -1.0, 1.0) * world.amplitude * (0.35 + world.roughness)
+    slope = _nodes(start, start + width)
+    for node in slope:
+        world.heights[node] += rise * smoothstep((node * NODE_SPACING - start) / width)
+    beyond = world.heights[slope.stop :]
+    for node in range(len(beyond)):
+        beyond[node] += np.float32(rise)
+
+
+@kernel
+def _add_crater(world: Record) -> None:
+    centre, radius = uniform(world, 7.0, LAST_FEATURE), uniform(world, 0.8, 3.3)
+    depth = uniform(world, 0.25, 0.8) * world.amplitude
+    for node in _nodes(centre - 1.45 * radius, centre + 1.45 * radius):
+        radii = abs(node * NODE_SPACING - centre) / radius
+        if radii < 1.0:
+            world.heights[node] -= depth * (1.0 + math.cos(math.pi * radii)) / 2.0
+        else:
+            world.heights[node] += 0.22 * depth * (1.45 - radii) / 0.45
+
+
+@kernel
+def _smooth(world: Record) -> None:
+    heights = world.heights
+    before = heights[0]
+    for node in range(1, NODES - 1):
+        here = heights[node]
+        heights[node] = 0.18 * before + 0.64 * here + 0.18 * heights[node + 1]
+        before = here
+
+
+@kernel
+def _add_surprise(world: Record, zone: Record) -> None:
+    for node in _nodes(zone.start, zone.end):
+        x = node * NODE_SPACING
+        along = x - zone.start
+        fade = smoothstep(along / 3.0) * smoothstep((zone.end - x) / 3.0) * saturate((x - 5.0) / 4.0)
+        shape = _surprise_height(zone.surprise_shape, along, zone.surprise_phase)
+        world.heights[node] += zone.surprise_strength * shape * fade
+
+
+@kernel
+def _surprise_height(shape: int, along: float, phase: float) -> float:
+    if shape == 0:  # a chirp
+        return 0.42 * math.sin(0.12 * along + 0.005 * along * along + phase)
+    if shape == 1:  # terraces
+        terrace = 0.34 * math.tanh(3.2 * math.sin(0.19 * along + phase))
+        return terrace + 0.10 * math.sin(0.83 * along + 0.37 * phase)
+    if shape == 2:  # humps
+        return 0.62 * saturate(math.sin(0.31 * along + phase)) ** 4 - 0.10
+    return -0.38 * abs(math.sin(0.105 * along + phase)) + 0.13 * math.sin(1.17 * along + phase)
+
+
+@kernel
+def _dig_basin(world: Record, zone: Record) -> None:
+    start, end = max(zone.start, 0.0), min(zone.end, LENGTH)
+    near, far = height_at(world, start), height_at(world, end)
+    zone.water_level = min(near, far)
+    for node in _nodes(start, end):
+        part = (node * NODE_SPACING - start) / (end - start)
+        dip = zone.basin_depth * math.sin(math.pi * part) ** 2
+        world.heights[node] = near + (far - near) * part - dip
+
+
+@kernel
+def _cut_gap(world: Record, gap: Record) -> None:
+    foot = gap.start - gap.ramp_length
+    for node in _nodes(foot, gap.start):
+        part = (node * NODE_SPACING - foot) / gap.ramp_length
+        world.heights[node] += gap.ramp_height * part * part
+    for node in _nodes(gap.start, gap.start + gap.width):
+        world.void[node] = True
+
+
+@kernel
+def _cell(x: float) -> tuple[int, float]:
+    """The node before `x`, and how far `x` lies toward the next."""
+    position = clip(x / NODE_SPACING, 0.0, NODES - 1.000001)
+    node = int(position)
+    return node, position - node
+
+
+@kernel
+def height_at(world: Record, x: float) -> float:
+    node, part = _cell(x)
+    return float(world.heights[node] + part * (world.heights[node + 1] - world.heights[node]))
+
+
+@kernel
+def is_solid(world: Record, x: float) -> bool:
+    node, _ = _cell(x)
+    return not (world.void[node] | world.void[node + 1])
+
+
+@kernel
+def depth_at(world: Record, x: float, y: float) -> float:
+    """How far a point lies below solid ground. Negative above it, and far more so over a gap."""
+    return height_at(world, x) - y if is_solid(world, x) else -math.inf
+
+
+@kernel
+def slope_at(world: Record, x: float) -> float:
+    node, _ = _cell(x)
+    return float(world.heights[node + 1] - world.heights[max(node - 1, 0)]) / (2 * NODE_SPACING)
+
+
+@kernel
+def tangent_at(world: Record, x: float) -> tuple[float, float]:
+    """The ground's forward unit vector. Its normal is (-y, x)."""
+    slope = slope_at(world, x)
+    scale = 1.0 / math.sqrt(1.0 + slope * slope)
+    return scale, slope * scale
+
+
+@kernel
+def wear_rut(world: Record, x: float, depth: float) -> None:
+    for node in _nodes(x - RUT_RADIUS, x + RUT_RADIUS):
+        world.heights[node] -= depth * (1.0 - abs(node * NODE_SPACING - x) / RUT_RADIUS)
