@@ -1,0 +1,20 @@
+"""The machine's cores. This file is imported before torch, so it must stay light."""
+
+import os
+
+
+def use_one_thread_per_task() -> None:
+    """Keep every library serial, since our own workers and threads already fill the cores.
+
+    OpenMP reads these once, on loading, so call this before importing torch. The limit also holds
+    against code that asks for its own thread count, as some editions of the simulator do.
+    """
+    for name in ("OMP_THREAD_LIMIT", "OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
+        os.environ[name] = "1"
+
+
+def usable_cores() -> int:
+    """The container's CPU quota or the affinity mask, whichever is smaller; not the host's size."""
+    from joblib import cpu_count
+
+    return int(cpu_count())
