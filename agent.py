@@ -41,10 +41,6 @@ class Agent(nn.Module):
         inputs[:, -1] = elapsed
         return inputs
 
-    def heads(self, memory: Tensor) -> tuple[Tensor, Tensor]:
-        """Logits [..., action_dim] and value [...] from memory [..., hidden_size]."""
-        return self.actor(memory), self.critic(memory).squeeze(-1)
-
     def step(
         self,
         obs: Tensor,
@@ -63,4 +59,4 @@ class Agent(nn.Module):
         hidden = hidden.masked_fill(trial_start.bool()[:, None], 0.0)
         inputs = self.encoder_input(obs, prev_action, prev_reward, prev_done, elapsed)
         hidden = self.gru(self.encoder(inputs), hidden)
-        return *self.heads(hidden), hidden
+        return self.actor(hidden), self.critic(hidden).squeeze(-1), hidden

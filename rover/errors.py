@@ -1,5 +1,6 @@
 """Errors that the user can act on, and how commands show them."""
 
+import math
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -7,6 +8,13 @@ from contextlib import contextmanager
 
 class RoverError(Exception):
     """A problem with the user's input or machine. The message names the cause."""
+
+
+def require_between(flag: str, value: float | None, low: float, high: float = math.inf) -> None:
+    """Refuse a flag's value outside [low, high], NaN and infinity included. None is allowed."""
+    if value is not None and not (low <= value <= high and value != math.inf):
+        allowed = f"a finite number of at least {low}" if high == math.inf else f"from {low} to {high}"
+        raise RoverError(f"--{flag.replace('_', '-')} must be {allowed}, not {value}")
 
 
 @contextmanager

@@ -86,12 +86,24 @@ class Estimate:
 
     mean: float
     error: float | None
+    count: int
 
     @classmethod
     def of(cls, samples: ArrayLike) -> "Estimate":
         values = np.asarray(samples, np.float64)
         error = float(values.std(ddof=1) / math.sqrt(values.size)) if values.size > 1 else None
-        return cls(float(values.mean()), error)
+        return cls(float(values.mean()), error, values.size)
+
+    @property
+    def interval(self) -> tuple[float, float] | None:
+        """The 95% confidence interval."""
+        if self.error is None:
+            return None
+        # Student's t, exact where its expansion in the degrees of freedom is poor.
+        freedom = self.count - 1
+        expansion = 1.96 + 2.372 / freedom + 2.823 / freedom**2 + 2.556 / freedom**3
+        reach = self.error * {1: 12.706, 2: 4.303}.get(freedom, expansion)
+        return self.mean - reach, self.mean + reach
 
     def __format__(self, spec: str) -> str:
         spread = "" if self.error is None else f" ± {self.error:{spec.lstrip('+')}}"

@@ -10,6 +10,8 @@ from rover import contest
 from rover.errors import RoverError
 
 SimulatorName = Literal["contest", "embedded"]
+Fold = Literal["fold-a", "fold-b", "fold-c"]
+Split = Literal["train", "unseen", Fold]
 
 
 class Simulator(Protocol):

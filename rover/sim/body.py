@@ -5,7 +5,7 @@ import math
 from rover.sim.course import zone_at
 from rover.sim.kernel import Record, kernel, saturate
 from rover.sim.state import TICK
-from rover.sim.terrain import depth_at, tangent_at
+from rover.sim.terrain import depth_at, highest_near, tangent_at
 
 MASS = 12.0
 INERTIA = 4.0
@@ -72,6 +72,13 @@ def _note_hit(rover: Record, along: float, impulse: float) -> None:
 
 
 @kernel
+def _is_clear(rover: Record, world: Record) -> bool:
+    """Whether the whole hull is above all the ground near it, as it nearly always is."""
+    reach = HALF_LENGTH * abs(rover.sin_pitch) + HALF_HEIGHT * abs(rover.cos_pitch)
+    return bool(rover.y - reach > highest_near(world, rover.x))
+
+
+@kernel
 def _deepest_point(rover: Record, world: Record) -> tuple[float, float, float]:
     """The depth and body coordinates of the hull's most buried point; depth 0 if none is."""
     deepest = (0.0, 0.0, 0.0)
@@ -86,6 +93,8 @@ def _deepest_point(rover: Record, world: Record) -> tuple[float, float, float]:
 @kernel
 def spring_hull(rover: Record, world: Record) -> None:
     """Push every buried point of the hull out along the ground's normal."""
+    if _is_clear(rover, world):
+        return
     for along, up in HULL:
         arm_x, arm_y = arm(rover, along, up)
         depth = depth_at(world, rover.x + arm_x, rover.y + arm_y)
@@ -123,6 +132,8 @@ def _stopping_impulse(rover: Record, arm_x: float, arm_y: float, x: float, y: fl
 @kernel
 def bounce_hull(rover: Record, world: Record) -> None:
     """Lift the moved hull out of the ground, with a slight bounce and with friction."""
+    if _is_clear(rover, world):
+        return
     for _ in range(4):
         depth, along, up = _deepest_point(rover, world)
         if depth <= 0.0:

@@ -141,13 +141,24 @@ def _cell(x: float) -> tuple[int, float]:
     """The node before `x`, and how far `x` lies toward the next."""
     position = clip(x / NODE_SPACING, 0.0, NODES - 1.000001)
     node = int(position)
-    return node, position - node
+    return node & (NODES - 1), position - node  # the mask proves to the compiler that it is >= 0
 
 
 @kernel
 def height_at(world: Record, x: float) -> float:
     node, part = _cell(x)
     return float(world.heights[node] + part * (world.heights[node + 1] - world.heights[node]))
+
+
+@kernel
+def highest_near(world: Record, x: float) -> float:
+    """No ground within 1 m of `x` is higher than this."""
+    first = min(max(_cell(x)[0] - 4, 0), NODES - 10)
+    highest = world.heights[first]
+    for offset in range(1, 10):
+        height = world.heights[np.uint64(first + offset)]
+        highest = height if height > highest else highest
+    return float(highest)
 
 
 @kernel

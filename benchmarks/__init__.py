@@ -1,0 +1,1 @@
+"""Benchmarks and experiments. Run each with `python -m benchmarks.NAME`."""

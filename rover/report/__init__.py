@@ -1,0 +1,1 @@
+"""Pictures of policies and runs: the HTML report and replays."""

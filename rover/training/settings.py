@@ -1,0 +1,109 @@
+"""Everything about a run that a user may change. Each field is also a flag of `train.py`."""
+
+import math
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+from rover.errors import RoverError, require_between
+from rover.simulator import Fold, SimulatorName
+
+PLATFORM_OUTPUT = Path("/output")
+
+
+def _default_output() -> Path:
+    return PLATFORM_OUTPUT if PLATFORM_OUTPUT.is_dir() else Path("output")
+
+
+@dataclass(frozen=True)
+class Settings:
+    """Train a rover policy against the clock, and leave it in OUTPUT/policy.safetensors."""
+
+    seconds: float = 3540.0
+    """Wall time from process start to exit. With --resume, the default is what the run had left."""
+    output: Path = field(default_factory=_default_output)
+    """Folder for the policy and metrics.jsonl: /output where that exists, else ./output."""
+    seed: int = 2026
+    """Decides the first weights, the training worlds and the sampled actions."""
+    workers: int | None = None
+    """Cores to use: processes on the CPU, simulator threads with a GPU. None means the quota."""
+    device: str = "auto"
+    """cpu, cuda, cuda:N, or auto: the GPU if it works and is faster."""
+    simulator: SimulatorName | None = None
+    """None means the contest's wherever any of its packages is installed, else the embedded one."""
+    resume: bool = False
+    """Continue the run in OUTPUT with its own settings, apart from flags given now."""
+    leave_out: Fold | None = None
+    """Train without one fold of the embedded simulator's biomes, to test transfer to it."""
+
+    slots: int | None = None
+    """Trials played at once on each core. None sizes it for the device."""
+    segment: int = 30
+    """Decisions per rollout, which is how far gradients reach back. Must divide a trial."""
+    minibatches: int = 4
+    """Optimiser steps per rollout."""
+    precision: Literal["auto", "float32", "bfloat16"] = "auto"
+    """Of the matrix products in training. auto takes bfloat16 where the hardware has it."""
+
+    progress_pay: float = 0.5
+    """Reward per metre driven, on top of 1 per metre added to the record."""
+    crash_cost: float = 15.0
+    """Charge, in metres, for an attempt that ends before the clock."""
+    crash_share: float = 0.1
+    """A further charge, as a share of the distance that the crash throws away."""
+    gamma: float = 0.99
+    """Discount per decision."""
+    gae_lambda: float = 0.9
+    """How far advantages trust rewards over the critic, per decision."""
+    clip: float = 0.2
+    """PPO's limit on the change in an action's probability."""
+    value_weight: float = 0.5
+    """Weight of the critic's loss."""
+    entropy: float = 0.01
+    """First weight of the entropy bonus, which falls linearly to 0."""
+    muon_rate: float = 0.01
+    """Learning rate of the encoder's and the GRU's matrices."""
+    adam_rate: float = 1e-3
+    """Learning rate of the heads and biases."""
+    weight_decay: float = 0.0
+    """Shrinks the matrices by this share of their learning rate at each step."""
+    x: tuple[str, ...] = ()
+
+    def opt(self, name, default=0.0):
+        return float(dict(item.split("=") for item in self.x).get(name, default))
+
+    @property
+    def split(self) -> str:
+        return f"without-{self.leave_out}" if self.leave_out else "train"
+
+    def validate(self) -> None:
+        for name, (low, high) in _LIMITS.items():
+            require_between(name, getattr(self, name), low, high)
+        kind, _, index = self.device.partition(":")
+        if self.device not in ("auto", "cpu", "cuda") and not (kind == "cuda" and index.isdigit()):
+            raise RoverError(f"--device must be auto, cpu, cuda or cuda:N, not {self.device!r}")
+        if self.slots is not None and self.slots % self.minibatches:
+            raise RoverError(
+                f"--slots ({self.slots}) must be a multiple of --minibatches ({self.minibatches})"
+            )
+
+
+_LIMITS = {
+    "seconds": (1, math.inf),
+    "seed": (0, 2**63 - 1),
+    "workers": (1, 256),
+    "slots": (1, 2**16),
+    "segment": (1, math.inf),
+    "minibatches": (1, 256),
+    "progress_pay": (0, math.inf),
+    "crash_cost": (0, math.inf),
+    "crash_share": (0, math.inf),
+    "gamma": (0, 1),
+    "gae_lambda": (0, 1),
+    "clip": (0, 1),
+    "value_weight": (0, math.inf),
+    "entropy": (0, 1),
+    "muon_rate": (0, 1),
+    "adam_rate": (0, 1),
+    "weight_decay": (0, 1),
+}
