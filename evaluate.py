@@ -6,7 +6,6 @@ from rover.machine import usable_cores, use_one_thread_per_task
 use_one_thread_per_task()
 
 import json
-import math
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -17,7 +16,7 @@ import tyro
 from numpy.typing import NDArray
 from tqdm import tqdm
 
-from rover import rules, weights, worlds
+from rover import weights, worlds
 from rover.errors import RoverError, clear_errors, require_between
 from rover.scoring import Estimate, PolicyDriver, play
 from rover.simulator import Courses, SimulatorName, Split, choose_simulator
@@ -31,7 +30,7 @@ class Options:
     """Score a weights file as the leaderboard does. Given two, compare them on the same worlds."""
 
     file: tyro.conf.Positional[Path]
-    """A rover-gru-v1 weights file."""
+    """A rover-gru-v1 weights file, or the folder of a run."""
     other: tyro.conf.Positional[Path | None] = None
     """A second one. The difference is reported as OTHER minus FILE."""
     trials: int = 1024
@@ -85,19 +84,18 @@ def evaluate(options: Options) -> dict[str, Any]:
     entries = [(options.file, *((False, False) if options.paired else as_asked))]
     if options.other or options.paired:
         entries.append((options.other or options.file, *as_asked))
-    policies = [weights.load(path, simulator.obs_dim, len(simulator.macros)) for path, *_ in entries]
+    policies = [weights.load_for(weights.locate(path), simulator) for path, *_ in entries]
 
-    decisions = len(entries) * len(chosen) * math.ceil(simulator.trial_ticks / rules.TICKS_PER_DECISION)
     results, all_scores = [], []
-    with tqdm(total=decisions, disable=None, leave=False, unit=" decisions", unit_scale=True) as bar:
+    with tqdm(total=len(entries) * len(chosen), disable=None, leave=False, unit=" trials") as bar:
         for policy, (path, cut_holds, wipe_memory) in zip(policies, entries, strict=True):
             scores = play(
                 partial(PolicyDriver, policy, wipe_memory),
                 courses.open,
                 chosen,
-                threads=usable_cores(),
+                cores=usable_cores(),
                 cut_holds=cut_holds,
-                on_decision=bar.update,
+                on_batch=bar.update,
             )
             played = {"file": str(path), "cut_holds": cut_holds, "wipe_memory": wipe_memory}
             results.append(played | summarise(scores))

@@ -37,11 +37,14 @@ class RunningMeanStd:
         self.var = np.maximum(pooled, VARIANCE_FLOOR)
         self.count += count
 
-    def normalize(self, obs: ArrayLike, out: NDArray[np.float32] | None = None) -> NDArray[np.float32]:
+    @property
+    def spread(self) -> NDArray[np.float32]:
+        return np.sqrt(self.var.astype(np.float32) + np.float32(rules.VARIANCE_EPSILON))
+
+    def normalize(self, obs: ArrayLike) -> NDArray[np.float32]:
         """What the network sees, computed in float32 as the scorer does."""
-        spread = np.sqrt(self.var.astype(np.float32) + np.float32(rules.VARIANCE_EPSILON))
-        scaled: NDArray[np.float32] = np.subtract(obs, self.mean, out=out, dtype=np.float32)
-        scaled /= spread
+        scaled: NDArray[np.float32] = np.subtract(obs, self.mean, dtype=np.float32)
+        scaled /= self.spread
         return np.clip(scaled, -rules.SENSOR_CLIP, rules.SENSOR_CLIP, out=scaled)
 
     def state_dict(self) -> dict[str, Any]:

@@ -11,7 +11,6 @@ from rover.machine import use_one_thread_per_task
 STARTED = time.monotonic()  # loading torch counts against the budget
 use_one_thread_per_task()
 
-import logging
 from functools import partial
 
 import numpy as np
@@ -21,7 +20,6 @@ from torch import Tensor
 from rover.errors import clear_errors
 from rover.training.device import Replayed
 from rover.training.job import Job
-from rover.training.lane import Lane
 from rover.training.launch import launch
 from rover.training.recurrence import Recurrence
 from rover.training.rollout import Batch
@@ -31,7 +29,6 @@ from rover.training.timekeeper import Timekeeper
 from rover.training.worker import Worker
 from rover.trials import Floats, Outcome, TrialRunner
 
-log = logging.getLogger(__name__)
 DECAY_SHARE = 0.7  # learning rates fall linearly to nothing over this last part of the budget
 DIAGNOSTICS = ("entropy", "kl", "clip_fraction", "value_loss")
 
@@ -46,14 +43,19 @@ def training_reward(outcome: Outcome, runner: TrialRunner, settings: Settings) -
     return pay - outcome.failed * crash_cost
 
 
-def collect(worker: Worker, lane: Lane) -> tuple[int, float, int]:
-    """Play one segment. Returns the trials completed, their total score and total attempts."""
-    lane.begin_segment()
+def collect(worker: Worker) -> None:
+    """Play one segment in every slot, sampling actions, and record it in `worker.rollout`."""
+    for group in worker.groups:
+        group.actor.begin_segment()
     for step in range(worker.settings.segment):
-        outcome = lane.runner.step(lane.act())
-        lane.rewards[step] = training_reward(outcome, lane.runner, worker.settings)
+        for group in worker.groups:
+            group.wait()
+            group.actor.act()
+            group.drive(step)
         worker.beat()
-    return lane.end_segment()
+    for group in worker.groups:
+        group.wait()
+        group.actor.end_segment()
 
 
 def advantages(
@@ -126,8 +128,7 @@ class Update:
     def _set_targets(self) -> float:
         """Fill in advantages and returns, normalised over all workers. Returns explained variance."""
         rollout, learner, settings = self.worker.rollout, self.worker.learner, self.worker.settings
-        rewards, ended = rollout.rewards.to(learner.device), rollout.trial_ended.to(learner.device)
-        advantage = advantages(rewards, rollout.values, ended, settings.gamma, settings.gae_lambda)
+        advantage = advantages(rollout.rewards, rollout.values, rollout.trial_ended, settings.gamma, settings.gae_lambda)
         returns = advantage + rollout.values[:-1]
         both = torch.stack((advantage, returns)).flatten(1).double()
         mean, square = self.worker.team.average(torch.stack((both.mean(1), both.square().mean(1))))
@@ -149,13 +150,13 @@ class Update:
 
 def train(job: Job, team: Team) -> None:
     """One worker's whole run. The timekeeper exports the best policy between rollouts."""
-    worker = Worker(job, team)
+    worker = Worker(job, team, partial(training_reward, settings=job.settings))
     update = Update(worker)
-    timekeeper = Timekeeper(job, team, worker.learner, worker.ticks_per_rollout)
+    timekeeper = Timekeeper(job, worker)
     for progress in timekeeper.rollouts():
         with timekeeper.phase("collect"):
-            totals = np.sum(worker.in_every_lane(partial(collect, worker)), axis=0)
-            trials, score, attempts = team.gather(totals).sum(axis=0)
+            collect(worker)
+            trials, score, attempts = worker.turn_over()
         timekeeper.note(trials, score=score, attempts=attempts)
         with timekeeper.phase("update"):
             timekeeper.note(**update(progress))

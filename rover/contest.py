@@ -4,19 +4,23 @@ Sizes, macros, the X scale and the clock are read at run time, because editions 
 else is assumed about the API is tried out when a simulator opens, so a wrong guess fails at once.
 """
 
+from __future__ import annotations
+
 import importlib
 import importlib.util
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from agent import Agent
 from rms import RunningMeanStd
 from rover import rules
 from rover.errors import RoverError
+
+if TYPE_CHECKING:  # so that using a simulator does not load torch
+    from agent import Agent
 
 SIMULATOR = "mars_rover_env"
 STARTER = "vendor.meta_ppo"

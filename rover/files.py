@@ -1,9 +1,12 @@
-"""Replacing a file so that a reader, or a kill at any moment, finds it whole."""
+"""Writing files: checked before the work, and whole for a reader or a kill at any moment."""
 
 import os
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+
+from rover.errors import RoverError
 
 
 @contextmanager
@@ -17,3 +20,19 @@ def staged(path: Path) -> Iterator[Path]:
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def require_writable(path: Path, *suffixes: str) -> None:
+    """Find out before any long work that `path` can be written, and is the right kind of file."""
+    if path.is_dir() or path.suffix.lower() not in suffixes:
+        raise RoverError(f"--output must name a {' or '.join(suffixes)} file, not {path}")
+    require_writable_folder(path.parent)
+
+
+def require_writable_folder(folder: Path) -> None:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        cause = "it is a file" if isinstance(error, FileExistsError) else error.strerror
+        raise RoverError(f"cannot write to the folder {folder}: {cause}") from error

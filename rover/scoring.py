@@ -2,19 +2,20 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import numpy as np
 import torch
 from numpy.typing import ArrayLike, NDArray
 
+from rover.processes import spread
 from rover.simulator import Simulator
 from rover.trials import Actions, Outcome, TrialRunner
 from rover.weights import Policy
 
 Driver = Callable[[TrialRunner], Actions]
-BATCH = 256  # slots per thread, which bounds the memory of any number of trials
+BATCH = 256  # slots per core, which bounds the memory of any number of trials
+SMALLEST_SHARE = 16  # fewer trials are not worth a process
 STARTER_BATCH = 64
 
 
@@ -59,24 +60,28 @@ def play(
     open_simulator: Callable[[int], Simulator],
     worlds: Sequence[int],
     *,
-    threads: int = 1,
+    cores: int = 1,
     batch: int = BATCH,
     cut_holds: bool = False,
-    on_decision: Callable[[int], object] = lambda slots: None,
+    on_decision: Callable[[], object] = lambda: None,
+    on_batch: Callable[[int], object] = lambda trials: None,
 ) -> NDArray[np.float64]:
     """The score of each world. With `cut_holds`, batches are the starter's 64."""
-    rounds = math.ceil(len(worlds) / (threads * batch))
-    size = STARTER_BATCH if cut_holds else math.ceil(len(worlds) / (threads * rounds))
+    cores = min(cores, math.ceil(len(worlds) / SMALLEST_SHARE))
+    rounds = math.ceil(len(worlds) / (cores * batch))
+    size = STARTER_BATCH if cut_holds else math.ceil(len(worlds) / (cores * rounds))
 
     def play_batch(start: int) -> NDArray[np.float32]:
         share = worlds[start : start + size]
         runner = TrialRunner(open_simulator(len(share)))
         for _ in decisions(runner, new_driver(), share, cut_holds):
-            on_decision(len(share))
+            on_decision()
         return runner.scores
 
-    with ThreadPoolExecutor(threads) as pool:
-        scores = list(pool.map(play_batch, range(0, len(worlds), size)))
+    scores = []
+    for batch_scores in spread(play_batch, range(0, len(worlds), size), cores):
+        scores.append(batch_scores)
+        on_batch(len(batch_scores))
     return np.concatenate(scores, dtype=np.float64)
 
 

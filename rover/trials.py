@@ -38,10 +38,10 @@ class TrialRunner:
     `start_trial`; attempts respawn by themselves.
     """
 
-    def __init__(self, simulator: Simulator) -> None:
+    def __init__(self, simulator: Simulator, obs: Floats | None = None) -> None:
         self.simulator = simulator
         slots = self.slots = simulator.slots
-        self.obs = np.zeros((slots, simulator.obs_dim), np.float32)
+        self.obs = np.zeros((slots, simulator.obs_dim), np.float32) if obs is None else obs
         self.previous_action = np.zeros(slots, np.int64)
         self.previous_reward = np.zeros(slots, np.float32)
         self.attempt_start = np.zeros(slots, bool)

@@ -17,6 +17,7 @@ from rms import RunningMeanStd
 from rover import contest, rules
 from rover.errors import RoverError
 from rover.files import staged
+from rover.simulator import Simulator
 
 log = logging.getLogger(__name__)
 Arrays = dict[str, NDArray[Any]]
@@ -61,6 +62,15 @@ def load(path: Path, obs_dim: int, action_dim: int) -> Policy:
         return policy.assign(_read_valid(path, policy.arrays()))
     except ValueError as broken:
         raise RoverError(f"{path} is not a valid {rules.FORMAT} file: {broken}") from broken
+
+
+def load_for(path: Path, simulator: Simulator) -> Policy:
+    return load(path, simulator.obs_dim, len(simulator.macros))
+
+
+def locate(path: Path) -> Path:
+    """A run's folder stands for the policy in it."""
+    return path / rules.POLICY_NAME if path.is_dir() else path
 
 
 def _read_valid(path: Path, expected: Arrays) -> Arrays:

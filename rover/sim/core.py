@@ -86,7 +86,8 @@ class EmbeddedSimulator:
         self._tables = (self.rovers, self.worlds, *catalogue)
         self._only_biome = len(ANCHORS) if only else MIXED
         self._rover_bytes = self.rovers.view(np.uint8).reshape(slots, -1)
-        self._clocks = self.rovers["trial_ticks"]
+        self._clocks, self._endings = self.rovers["trial_ticks"], self.rovers["ending"]
+        self.last_endings = np.zeros_like(self._endings)  # of the attempts before the present ones
 
     def step(
         self,
@@ -106,6 +107,7 @@ class EmbeddedSimulator:
         if obs.shape != (OBS_DIM,):
             raise ValueError(f"an observation has {OBS_DIM} sensors, not {obs.shape}")
         clock = 0 if trial_start else self._clocks[slot]
+        self.last_endings[slot] = self._endings[slot]
         self._rover_bytes[slot] = 0
         self._clocks[slot] = clock
         _reset(*self._tables, self._only_biome, int(slot), int(seed), bool(trial_start), obs)

@@ -22,34 +22,28 @@ def matmul_dtype(precision: str, device: torch.device) -> torch.dtype:
 
 
 class Replayed:
-    """Calls `work`, which may touch only tensors that outlive it, and waits for it to finish.
+    """Calls `work`, which may touch only tensors that outlive it.
 
     On a GPU, the first call also records it as a CUDA graph. Later calls replay that, in one launch
-    instead of hundreds and without the GIL. No other thread may use the GPU during the first call.
+    instead of hundreds.
     """
 
     def __init__(self, work: Callable[[], object], device: torch.device) -> None:
         self._work, self._device = work, device
         self._graph: torch.cuda.CUDAGraph | None = None
-        if device.type == "cuda":
-            self._stream = torch.cuda.Stream(device)
-            self._finished = torch.cuda.Event(blocking=True)  # a waiting thread frees its core
 
     def __call__(self) -> None:
         if self._device.type != "cuda":
             self._work()
-            return
-        self._stream.wait_stream(torch.cuda.default_stream(self._device))
-        with torch.cuda.stream(self._stream):
-            if self._graph is None:
+        elif self._graph:
+            self._graph.replay()
+        else:
+            torch.cuda.synchronize()
+            stream, self._graph = torch.cuda.Stream(self._device), torch.cuda.CUDAGraph()
+            with torch.cuda.stream(stream):
                 self._work()
-                self._graph = torch.cuda.CUDAGraph()
-                with torch.cuda.graph(self._graph, stream=self._stream):
-                    self._work()
-            else:
-                self._graph.replay()
-            self._finished.record()
-        self._finished.synchronize()
+            with torch.cuda.graph(self._graph, stream=stream):
+                self._work()
 
 
 def _seconds_per_decision(device: torch.device, precision: str, slots: int) -> float:
@@ -65,6 +59,7 @@ def _seconds_per_decision(device: torch.device, precision: str, slots: int) -> f
     for _ in range(5):
         start = time.perf_counter()
         training_pass()
+        memory.sum().item()  # waits for the device
         times.append(time.perf_counter() - start)
     return sorted(times)[2] / (steps * slots)
 

@@ -4,7 +4,6 @@ import fcntl
 import itertools
 import logging
 import os
-import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -12,6 +11,7 @@ from pathlib import Path
 
 from rover import rules
 from rover.errors import RoverError
+from rover.files import require_writable_folder
 from rover.training.checkpoint import checkpoint_path
 from rover.training.journal import METRICS_NAME
 
@@ -22,12 +22,7 @@ LOCK_SECONDS = 2.0  # long enough for a killed run's workers to go
 @contextmanager
 def claimed(output: Path) -> Iterator[None]:
     """Create `output`, prove that it can be written, and keep other runs out of it."""
-    try:
-        output.mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=output).close()
-    except OSError as error:
-        cause = "it is a file" if isinstance(error, FileExistsError) else error.strerror
-        raise RoverError(f"cannot write to the output folder {output}: {cause}") from error
+    require_writable_folder(output)
     descriptor = os.open(output, os.O_RDONLY)
     try:
         # A file system without locks must not stop the run.

@@ -43,7 +43,7 @@ class Job:
     origin: float  # the monotonic time of the run's second 0; a resumed run's lies before its start
     deadline: float  # the monotonic time by which workers must be done
     device: str = "cpu"
-    threads: int = 1  # cores that this worker may keep busy
+    cores: int = 1  # that this worker may keep busy
 
     @property
     def policy_path(self) -> Path:

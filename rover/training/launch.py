@@ -128,13 +128,13 @@ def _choose_device(requested: str) -> str:
 
 def _work_under_torchrun(work: Work, job: Job, team: Team) -> None:
     """torchrun has started the workers, and it is what watches them."""
-    device, threads = _choose_device(job.settings.device), 1
+    device, cores = _choose_device(job.settings.device), 1
     if not team.gather(device != "cpu").all():  # replicas stay identical only on one kind of device
         device = "cpu"
     elif device == "cuda":
         device = f"cuda:{int(os.environ['LOCAL_RANK']) % torch.cuda.device_count()}"
     if device != "cpu":
         share = job.settings.workers or usable_cores() // int(os.environ["LOCAL_WORLD_SIZE"])
-        threads = max(1, int(team.gather(share).min()))
-    work(replace(job, settings=replace(job.settings, device=device), device=device, threads=threads), team)
+        cores = max(1, int(team.gather(share).min()))
+    work(replace(job, settings=replace(job.settings, device=device), device=device, cores=cores), team)
     team.leave()

@@ -48,7 +48,5 @@ class Rollout:
         self.steps, self.slots = steps, slots
         self.batch = Batch.empty(trunk, steps + 1, slots)
         self.values = torch.zeros_like(self.batch.returns)
-        pinned = self.values.is_cuda
-        # Filled on the host, and moved once per rollout.
-        self.rewards = torch.zeros(steps, slots, pin_memory=pinned)
-        self.trial_ended = torch.zeros(slots, dtype=torch.bool, pin_memory=pinned)
+        self.rewards = self.values.new_zeros(steps, slots)
+        self.trial_ended = self.values.new_zeros(slots, dtype=torch.bool)

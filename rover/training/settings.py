@@ -26,7 +26,7 @@ class Settings:
     seed: int = 2026
     """Decides the first weights, the training worlds and the sampled actions."""
     workers: int | None = None
-    """Cores to use: processes on the CPU, simulator threads with a GPU. None means the quota."""
+    """Cores to use, with one process on each. None means all that the CPU quota allows."""
     device: str = "auto"
     """cpu, cuda, cuda:N, or auto: the GPU if it works and is faster."""
     simulator: SimulatorName | None = None

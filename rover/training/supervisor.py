@@ -1,20 +1,18 @@
 """The parent process: starts workers, owns the deadline, and restarts training when it fails."""
 
 import logging
-import multiprocessing
-import os
-import signal
 import tempfile
-import threading
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from multiprocessing.connection import wait
 from multiprocessing.process import BaseProcess
 from pathlib import Path
 
 from rover import weights
 from rover.errors import RoverError
+from rover.processes import fork
 from rover.training.checkpoint import Checkpoint, checkpoint_path
 from rover.training.job import Job
 from rover.training.team import Team
@@ -35,8 +33,8 @@ class Crew:
     cores: int
 
     @property
-    def processes(self) -> int:
-        """A GPU has one process with a thread on each core. The CPU has a process on each."""
+    def workers(self) -> int:
+        """The CPU has a worker on each core. A GPU has one, whose helpers fill the cores."""
         return self.cores if self.device == "cpu" else 1
 
     def fallback(self, trained: bool) -> "Crew":
@@ -83,19 +81,14 @@ def _last_good_state(job: Job) -> Job:
 
 def _run_crew(work: Work, job: Job, crew: Crew, hard_deadline: float) -> str | None:
     """None if the workers finish, else what went wrong. Either way, none is left running."""
-    job = replace(job, device=crew.device, threads=crew.cores // crew.processes)
+    job = replace(job, device=crew.device, cores=crew.cores // crew.workers)
     job.pulse.last_beat = 0.0
-    # A fork starts at once and shares torch's pages. It is safe since this process has neither
-    # threads nor a CUDA context.
-    fork = multiprocessing.get_context("fork")
     workers: list[BaseProcess] = []
     with tempfile.TemporaryDirectory(prefix="rover-") as folder:
         try:
-            for rank in range(crew.processes):
-                arguments = (work, job, rank, crew.processes, Path(folder) / "meeting")
-                worker = fork.Process(target=_work, args=arguments, name=f"worker {rank}")
-                worker.start()
-                workers.append(worker)
+            for rank in range(crew.workers):
+                share = partial(_work, work, job, rank, crew.workers, Path(folder) / "meeting")
+                workers.append(fork(share, f"worker {rank}"))
             return _watch(workers, job, hard_deadline)
         except OSError as error:
             return f"a worker could not start ({error})"
@@ -127,10 +120,6 @@ def _watch(workers: list[BaseProcess], job: Job, hard_deadline: float) -> str | 
 
 
 def _work(work: Work, job: Job, rank: int, size: int, meeting_place: Path) -> None:
-    # The parent turns these into an orderly stop for everyone.
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    signal.signal(signal.SIGTERM, signal.SIG_IGN)
-    threading.Thread(target=_die_with_parent, daemon=True).start()
     try:
         team = Team.on_this_machine(rank, size, meeting_place)
         work(job, team)
@@ -138,9 +127,3 @@ def _work(work: Work, job: Job, rank: int, size: int, meeting_place: Path) -> No
     except RoverError as error:
         log.warning("Worker %d cannot train: %s", rank, error)
         raise SystemExit(1) from error
-
-
-def _die_with_parent() -> None:
-    if parent := multiprocessing.parent_process():
-        parent.join()
-        os._exit(1)

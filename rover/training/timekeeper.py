@@ -10,9 +10,8 @@ import numpy as np
 from rover.training.checkpoint import Checkpoint, checkpoint_path
 from rover.training.job import Job
 from rover.training.journal import METRICS_NAME, Disk, Journal
-from rover.training.learner import Learner
 from rover.training.selection import Selector
-from rover.training.team import Team
+from rover.training.worker import Worker
 
 log = logging.getLogger(__name__)
 CHECKPOINT_SECONDS = 3.0  # the most training that a crash can cost
@@ -23,21 +22,18 @@ LONGEST_EXPORT_GAP = 120.0
 class Timekeeper:
     """Every worker follows the leader's clock, and the leader alone writes."""
 
-    def __init__(self, job: Job, team: Team, learner: Learner, ticks_per_rollout: int) -> None:
-        self._job, self._team, self._learner, self._disk = job, team, learner, Disk()
-        self._ticks, self._ticks_per_rollout = job.checkpoint.ticks, ticks_per_rollout
+    def __init__(self, job: Job, worker: Worker) -> None:
+        self._job, self._team, self._learner, self._disk = job, worker.team, worker.learner, Disk()
+        self._ticks, self._ticks_per_rollout = job.checkpoint.ticks, worker.ticks_per_rollout
         settings = job.settings
         self._budget = job.checkpoint.budget
-        self._selector = Selector(
-            job.exported, job.open_simulator, team, job.threads, settings.seed, job.pulse.beat
-        )
+        self._selector = Selector(job.exported, worker.score)
         # Per core. Together, selection takes about 4% of the budget.
         self._regular_trials = int(np.clip(settings.seconds / 3, 8, 256))
         self._final_trials = int(np.clip(settings.seconds, 8, 1024))
         self._export_gap = float(np.clip(settings.seconds / 5, 2, LONGEST_EXPORT_GAP))
-        self._trial_seconds = 0.0  # what scoring one trial per core has been seen to take
         self._journal = None
-        if team.leads:
+        if worker.team.leads:
             path = settings.output / METRICS_NAME
             self._journal = Journal(
                 path, str(settings.simulator), self._budget, self._seconds(), self._ticks
@@ -54,7 +50,7 @@ class Timekeeper:
         rollout_seconds = 0.0
         while True:
             now = time.monotonic()
-            reserve = 2.5 * self._final_trials * self._trial_seconds + 2 * rollout_seconds
+            reserve = 2.5 * self._final_trials * self._selector.trial_seconds + 2 * rollout_seconds
             end = job.deadline - reserve
             progress = (now - job.origin) / max(end - job.origin, 1e-3)
             export_due = next_export <= now < end - 1.0
@@ -94,13 +90,13 @@ class Timekeeper:
         self._save(finished=not stopped)
         # After a signal a kill may follow within seconds, so the last comparison is the short one.
         trials = min(self._regular_trials, 64) if stopped else self._final_trials
-        if self._trial_seconds:
-            affordable = (self._job.deadline - time.monotonic()) / (2 * self._trial_seconds)
+        if self._selector.trial_seconds:
+            affordable = (self._job.deadline - time.monotonic()) / (2 * self._selector.trial_seconds)
             trials = int(self._team.gather(np.clip(affordable, 1, trials)).min())
         score = self._export(trials)
         if self._journal:
             self._journal.close()
-            worlds = trials * self._job.threads * self._team.size
+            worlds = trials * self._job.cores * self._team.size
             log.info(
                 "%s after %s ticks. The best policy scores %.1f m on the %d worlds that chose it.",
                 "Stopped" if stopped else "Finished", f"{self._ticks:,}", score, worlds,
@@ -111,7 +107,6 @@ class Timekeeper:
         job, selector = self._job, self._selector
         with self.phase("export"):
             candidate, to_beat = selector.challenge(self._learner.policy.snapshot(), trials)
-            self._trial_seconds = selector.seconds / trials
             if self._team.leads and (candidate > to_beat or job.pulse.unsaved):
                 job.pulse.unsaved = True
                 with self._disk.writing(str(job.policy_path)):

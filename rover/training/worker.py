@@ -1,63 +1,137 @@
-"""Builds one worker's learner, buffers and lanes, sized for its device."""
+"""Builds one worker's learner, buffers and trials, sized for its device."""
 
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from rms import RunningMeanStd
+from rover import worlds
+from rover.processes import Helper
+from rover.scoring import PolicyDriver, play
+from rover.training.actor import Actor
 from rover.training.device import matmul_dtype, require_faster
 from rover.training.job import Job
-from rover.training.lane import Lane
+from rover.training.lane import Lane, Mailbox, Reward
 from rover.training.learner import Learner
 from rover.training.rollout import Rollout
 from rover.training.team import Team
-from rover.trials import HOLD, TrialRunner
+from rover.trials import HOLD
+from rover.weights import Policy
 
-Result = TypeVar("Result")
-CPU_SLOTS, GPU_SLOTS = 512, 2048
+CPU_SLOTS, GPU_SLOTS = 512, 1024  # per core
+NORMALISER_SAMPLE = 512  # observations per worker and rollout
+
+
+class Core:
+    """One core's part of the simulation: a lane in each group, and a share of the scoring."""
+
+    def __init__(self, job: Job, number: int, mailboxes: Sequence[Mailbox], reward: Reward) -> None:
+        self._job, self._number = job, number
+        # The tick count is in the seed so that a restart meets new worlds.
+        random = np.random.default_rng((job.settings.seed, number, job.checkpoint.ticks))
+        self.lanes = [
+            Lane(job.open_simulator(len(mailbox.obs)), mailbox, reward, random) for mailbox in mailboxes
+        ]
+
+    def ready(self) -> None:
+        """Its answer shows that the first observations are in the mailboxes."""
+
+    def drive(self, group: int, step: int) -> None:
+        self.lanes[group].drive(step)
+
+    def turn_over(self) -> list[tuple[int, float, int]]:
+        return [lane.turn_over() for lane in self.lanes]
+
+    def score(self, policy: Policy, trials: int) -> float:
+        job = self._job
+        share = worlds.draw(worlds.SELECTION, (job.settings.seed, self._number), trials)
+        driver = partial(PolicyDriver, policy)
+        return float(play(driver, job.open_simulator, share, on_decision=job.pulse.beat).mean())
+
+
+@dataclass
+class Group:
+    """Slots that act together. With a GPU there are two: one acts while the other simulates."""
+
+    index: int
+    actor: Actor
+    cores: list[Helper[Core]]
+    driving: bool = False
+
+    def drive(self, step: int) -> None:
+        """Start the chosen actions on their way. `wait` before reading the result."""
+        for core in self.cores:
+            core.ask(Core.drive, self.index, step)
+        self.driving = True
+
+    def wait(self) -> None:
+        for core in self.cores if self.driving else ():
+            core.answer()
+        self.driving = False
 
 
 class Worker:
-    def __init__(self, job: Job, team: Team) -> None:
+    def __init__(self, job: Job, team: Team, reward: Reward) -> None:
         settings, device = job.settings, torch.device(job.device)
         self.settings, self.team, self.beat = settings, team, job.pulse.beat
+        forked = job.cores > 1 or device.type == "cuda"
+        groups = 2 if forked else 1
+        slots = settings.slots or (GPU_SLOTS if forked else CPU_SLOTS)
+        lane_slots = -(-slots // (groups * settings.minibatches)) * settings.minibatches
+        group_slots, obs_dim = lane_slots * job.cores, job.exported.agent.obs_dim
+        self._mailboxes = [Mailbox.shared(group_slots, obs_dim, settings.segment) for _ in range(groups)]
+        self.cores: list[Helper[Core]] = []
+        for index in range(job.cores):
+            parts = [mailbox.part(_nth(index, lane_slots)) for mailbox in self._mailboxes]
+            number = team.rank * job.cores + index
+            self.cores.append(Helper(partial(Core, job, number, parts, reward), forked))
+
         if device.type == "cuda":
             torch.cuda.set_device(device.index or 0)
             if settings.device == "auto":
-                require_faster(device, settings.precision, job.threads)
+                require_faster(device, settings.precision, job.cores)
         # Replicas stay identical only if they round alike.
-        all_have_bfloat16 = team.gather(matmul_dtype(settings.precision, device) == torch.bfloat16).all()
-        dtype = torch.bfloat16 if all_have_bfloat16 else torch.float32
+        all_agree = team.gather(matmul_dtype(settings.precision, device) == torch.bfloat16).all()
+        dtype = torch.bfloat16 if all_agree else torch.float32
         self.learner = Learner(job.exported.snapshot(), settings, device, dtype)
         self.learner.restore(job.checkpoint.state)
-
-        slots = settings.slots or (GPU_SLOTS if device.type == "cuda" else CPU_SLOTS)
-        slots -= slots % settings.minibatches
-        lanes = int(settings.opt("lanes", job.threads))
-        self.rollout = Rollout(self.learner.trunk, settings.segment, slots * lanes)
+        self.rollout = Rollout(self.learner.trunk, settings.segment, groups * group_slots)
         self.ticks_per_rollout = HOLD * settings.segment * self.rollout.slots * team.size
-        # The tick count is in the seed so that a restart meets new worlds.
-        random = np.random.default_rng((settings.seed, team.rank, job.checkpoint.ticks))
-        self.lanes = [
-            Lane(TrialRunner(job.open_simulator(slots)), self.learner, self.rollout, index * slots, stream)
-            for index, stream in enumerate(random.spawn(lanes))
+        self.groups = [
+            Group(index, Actor(self.learner, mailbox, self.rollout, _nth(index, group_slots)), self.cores)
+            for index, mailbox in enumerate(self._mailboxes)
         ]
-        self._pool, self._warm = ThreadPoolExecutor(lanes), False
+        self._on_every_core(Core.ready)
         if self.learner.normaliser.count == 0:
             self.update_normaliser()
 
-    def in_every_lane(self, work: Callable[[Lane], Result]) -> list[Result]:
-        """At once, except the first time, when lanes record their CUDA graphs one by one."""
-        together, self._warm = self._warm and len(self.lanes) > 1, True
-        return list((self._pool.map if together else map)(work, self.lanes))
+    def _on_every_core(self, function: Callable[..., object], *arguments: object) -> list[Any]:
+        for core in self.cores:
+            core.ask(function, *arguments)
+        return [core.answer() for core in self.cores]
+
+    def turn_over(self) -> NDArray[np.float64]:
+        """Start new trials. Returns the team's completed ones, their total score and attempts."""
+        totals = self.team.gather(self._on_every_core(Core.turn_over))
+        return np.asarray(totals.reshape(-1, 3).sum(axis=0))
+
+    def score(self, policy: Policy, trials_per_core: int) -> float:
+        """The argmax mean on the selection worlds, in float32 on the CPU as the scorer plays."""
+        return float(self.team.gather(self._on_every_core(Core.score, policy, trials_per_core)).mean())
 
     def update_normaliser(self) -> None:
-        """Take in a sample of every worker's present observations. Call it between updates only."""
+        """Take in a sample of every worker's present observations."""
         sample = RunningMeanStd(self.learner.agent.obs_dim)
-        sample.update(np.concatenate([lane.runner.obs[: 512 // len(self.lanes)] for lane in self.lanes]))
+        sample.update(self._mailboxes[0].obs[:NORMALISER_SAMPLE])
         counts = np.full_like(sample.mean, sample.count)
         for mean, var, count in self.team.gather((sample.mean, sample.var, counts)):
             self.learner.normaliser.merge(mean, var, count[0])
+
+
+def _nth(index: int, size: int) -> slice:
+    return slice(index * size, (index + 1) * size)

@@ -1,0 +1,26 @@
+FROM arena-base
+
+# Only what train.py imports and the image may lack. --no-deps leaves its torch and NumPy alone.
+RUN python -m pip install --no-cache-dir --no-deps \
+    cloudpickle==3.1.3 \
+    docstring_parser==0.18.0 \
+    joblib==1.6.0 \
+    safetensors==0.8.0 \
+    tqdm==4.70.2 \
+    typeguard==4.8.0 \
+    tyro==1.0.17
+
+WORKDIR /submission
+COPY train.py agent.py rms.py /submission/
+COPY rover /submission/rover
+# Bytecode now, because the run cannot write here.
+RUN python -m compileall -q /submission && chmod -R a+rX /submission
+
+USER 10000:10000
+
+# A rehearsal, so that what would fail the hour's run fails the build instead.
+RUN rehearsal="$(mktemp -d)" \
+    && python /submission/train.py --simulator contest --device cpu --workers 1 \
+        --slots 64 --seconds 20 --output "$rehearsal" \
+    && grep -q best_score "$rehearsal/metrics.jsonl" \
+    && rm -r "$rehearsal"

@@ -1,0 +1,69 @@
+"""`python -m rover.report`: one HTML page on how a policy drives, and why it fails."""
+
+# ruff: noqa: E402
+from rover.machine import usable_cores, use_one_thread_per_task
+
+use_one_thread_per_task()
+
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import tyro
+
+from rover import weights, worlds
+from rover.errors import clear_errors, require_between
+from rover.files import require_writable, staged
+from rover.processes import spread
+from rover.report.page import render
+from rover.report.trace import record
+from rover.scoring import BATCH
+from rover.simulator import Courses, SimulatorName, Split, choose_simulator
+from rover.training.journal import METRICS_NAME, read_metrics
+
+MAX_TRIALS = 50_000  # every trial's path is kept, at about 10 kB each
+
+
+@dataclass(frozen=True)
+class Options:
+    """Play a policy, and write a self-contained HTML report."""
+
+    path: tyro.conf.Positional[Path]
+    """A weights file, or a run's folder, which adds the learning curve."""
+    output: Path = Path("report.html")
+    """Where to write the page."""
+    trials: int = 1024
+    """How many worlds to play."""
+    seed: int = 0
+    """Chooses the worlds, as in evaluate.py."""
+    split: Split = "train"
+    """Which biomes the worlds hold."""
+    simulator: SimulatorName | None = None
+    """None means the contest's wherever any of its packages is installed, else the embedded one."""
+
+
+def write_report(options: Options) -> None:
+    require_between("trials", options.trials, 1, MAX_TRIALS)
+    require_between("seed", options.seed, 0)
+    courses = Courses(choose_simulator(options.simulator), options.split)
+    path = weights.locate(options.path)
+    policy = weights.load_for(path, courses.open(1))
+    metrics_path = options.path / METRICS_NAME
+    metrics = read_metrics(metrics_path) if metrics_path.is_file() else []
+    require_writable(options.output, ".html")
+    chosen = worlds.draw(worlds.REPORT, options.seed, options.trials)
+    batches = [chosen[start : start + BATCH] for start in range(0, len(chosen), BATCH)]
+    recorded = spread(partial(record, policy, courses), batches, usable_cores())
+    page = render(path, courses, options.seed, [trial for batch in recorded for trial in batch], metrics)
+    with staged(options.output) as draft:
+        draft.write_text(page, "utf-8", errors="replace")
+    print(f"Wrote {options.output}")
+
+
+def main() -> None:
+    with clear_errors():
+        write_report(tyro.cli(Options))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,103 @@
+"""The report's figures."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from rover.report.biomes import BiomeTotals
+from rover.report.trace import DECISION_SECONDS, UNKNOWN_CAUSE, Trial
+
+INK = "#1f5f8b"
+CAUSE_COLOURS = {
+    "bad landing": "#d55e00",
+    "rollover": "#cc79a7",
+    "fall": "#333333",
+    "empty battery": "#e6b800",
+    "stuck": "#009e73",
+    UNKNOWN_CAUSE: "#777777",
+}
+MOST_BIOMES = 24
+
+
+def _figure(height: float) -> Figure:
+    return Figure(figsize=(10, height), layout="constrained")
+
+
+def learning_curve(metrics: Sequence[dict[str, Any]]) -> Figure:
+    figure = _figure(3.4)
+    axes = figure.subplots()
+    for name, style, label in (
+        ("score", {"color": "#9fbfd6", "linewidth": 1}, "training trials (sampled actions)"),
+        ("argmax_score", {"color": INK, "marker": "o"}, "export checks (argmax, few worlds)"),
+    ):
+        lines = [line for line in metrics if line.get(name) is not None]
+        seconds, scores = [line["seconds"] for line in lines], [line[name] for line in lines]
+        axes.plot(seconds, scores, label=label)[0].set(**style)
+    axes.set(xlabel="seconds of training", ylabel="score, m", xlim=0, ylim=0)
+    axes.legend(loc="lower right")
+    axes.grid(alpha=0.3)
+    return figure
+
+
+def spread(trials: Sequence[Trial]) -> Figure:
+    figure = _figure(3)
+    axes = figure.subplots()
+    clean = [trial.score for trial in trials if not trial.failures]
+    rest = [trial.score for trial in trials if trial.failures]
+    edges = np.arange(0, max(clean + rest) + 20, 20).tolist()
+    labels = [f"an attempt ended early ({len(rest)})", f"one unbroken attempt ({len(clean)})"]
+    axes.hist([rest, clean], edges, stacked=True, color=["#d55e00", INK], label=labels, rwidth=0.92)
+    axes.axvline(float(np.mean(clean + rest)), color="black", linestyle="--", label="mean")
+    axes.set(xlabel="score, m", ylabel="trials")
+    axes.legend()
+    return figure
+
+
+def journey(trial: Trial) -> Figure:
+    """X against time, over the zones, with each ending marked."""
+    figure = _figure(2.9)
+    axes = figure.subplots()
+    seconds = DECISION_SECONDS * np.arange(1, len(trial.x) + 1)
+    top = 1.25 * trial.score + 5
+    for index, zone in enumerate(zone for zone in trial.zones if zone.start < top):
+        low, high = max(zone.start, 0), min(zone.end, top)
+        axes.axhspan(low, high, color="#f1e7d8" if index % 2 else "#fbf8f2", linewidth=0)
+        if high - low > top / 20:
+            axes.text(1.01, (low + high) / 2, zone.biome, transform=axes.get_yaxis_transform(), va="center")
+    endings = [round(failure.seconds / DECISION_SECONDS) for failure in trial.failures]
+    for times, xs in zip(np.split(seconds, endings), np.split(trial.x, endings), strict=True):
+        axes.plot(times, xs, color=INK)
+    for cause, colour in CAUSE_COLOURS.items():
+        if marked := [(one.seconds, one.x) for one in trial.failures if one.cause == cause]:
+            times, xs = np.transpose(marked)
+            axes.vlines(times, 0, xs, color=colour, linestyle=":")
+            axes.plot(times, xs, "X", color=colour, markersize=10, label=f"{cause}, then respawn")
+    axes.axhline(trial.score, color="grey", linewidth=0.8, linestyle="--", label="score")
+    axes.set(xlabel="seconds", ylabel="X, m", xlim=(0, seconds[-1]), ylim=(0, top))
+    axes.legend(loc="upper left", ncols=6, fontsize="small", frameon=False)
+    return figure
+
+
+def biome_bars(totals: dict[str, BiomeTotals], trials: int) -> Figure:
+    names, shown = list(totals)[:MOST_BIOMES], list(totals.values())[:MOST_BIOMES]
+    figure = _figure(1.4 + 0.25 * len(names))
+    time, speed, endings = figure.subplots(1, 3, sharey=True)
+    for axes, values, title in (
+        (time, [biome.seconds / trials for biome in shown], "Seconds per trial"),
+        (speed, [biome.metres / biome.seconds for biome in shown], "Mean speed, m/s"),
+    ):
+        axes.bar_label(axes.barh(names, values, color=INK), fmt="%.1f", padding=2)
+        axes.set(title=title, xmargin=0.15)
+    left = np.zeros(len(names))
+    for cause, colour in CAUSE_COLOURS.items():
+        counts = np.array([100 * biome.endings[cause] / trials for biome in shown])
+        if counts.any():
+            endings.barh(names, counts, left=left, color=colour, label=cause)
+            left += counts
+    endings.set(title="Early endings per 100 trials", xlim=(0, 1.05 * left.max() or 1))
+    if left.any():
+        figure.legend(loc="outside lower right", ncols=5, frameon=False)
+    time.set_ylim(len(names) - 0.4, -0.6)
+    return figure

@@ -1,0 +1,1 @@
+"""Builds, checks and rehearses the ZIP that the contest takes."""
