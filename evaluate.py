@@ -42,7 +42,7 @@ class Options:
     simulator: SimulatorName | None = None
     """None means the contest's wherever any of its packages is installed, else the embedded one."""
     cut_holds: bool = False
-    """Play as the starter does: in batches of 64, where any rover's ending cuts every hold short."""
+    """Play as the starter does: in batches of 64, where any ending cuts every hold short."""
     wipe_memory: bool = False
     """Clear the memory at each respawn, not just at a trial's start."""
     paired: bool = False
@@ -116,7 +116,8 @@ def describe(result: dict[str, Any]) -> str:
         lines += [
             f"{entry['file']}{notes}",
             f"  mean {entry['mean']:.1f} m, standard deviation {entry['std']:.1f} m, "
-            f"trials {entry['trials']}" + ("" if error is None else f", standard error {error:.1f} m"),
+            f"trials {entry['trials']}"
+            + ("" if error is None else f", standard error {error:.1f} m"),
             f"  quantiles, m: {', '.join(quantiles)}",
         ]
     if difference := result.get("difference"):

@@ -13,7 +13,6 @@ use_one_thread_per_task()
 
 from functools import partial
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -22,25 +21,15 @@ from rover.training.device import Replayed
 from rover.training.job import Job
 from rover.training.launch import launch
 from rover.training.recurrence import Recurrence
+from rover.training.reward import training_reward
 from rover.training.rollout import Batch
 from rover.training.settings import Settings
 from rover.training.team import Team
 from rover.training.timekeeper import Timekeeper
 from rover.training.worker import Worker
-from rover.trials import Floats, Outcome, TrialRunner
 
 DECAY_SHARE = 0.7  # learning rates fall linearly to nothing over this last part of the budget
 DIAGNOSTICS = ("entropy", "kl", "clip_fraction", "value_loss")
-
-
-def training_reward(outcome: Outcome, runner: TrialRunner, settings: Settings) -> Floats:
-    """What PPO maximises, in metres. The policy's previous-reward input never sees it."""
-    lost = outcome.x
-    if v := settings.opt("pace"):
-        lost = np.minimum(lost, v * 120 * (1 - runner.elapsed))
-    crash_cost = settings.crash_cost + settings.crash_share * lost
-    pay = settings.opt("record", 1) * outcome.record_gain + settings.progress_pay * outcome.progress
-    return pay - outcome.failed * crash_cost
 
 
 def collect(worker: Worker) -> None:
@@ -106,7 +95,11 @@ class Update:
 
     def __call__(self, progress: float) -> dict[str, float]:
         """Learn from the rollout, with the schedules at `progress` (0 to 1) through the budget."""
-        worker, settings, optimiser = self.worker, self.worker.settings, self.worker.learner.optimiser
+        worker, settings, optimiser = (
+            self.worker,
+            self.worker.settings,
+            self.worker.learner.optimiser,
+        )
         optimiser.rate_scale.fill_(min(1.0, (1 - progress) / settings.opt("decay", DECAY_SHARE)))
         self.entropy_weight.fill_(settings.entropy * (1 - progress))
         explained_variance = self._set_targets()
@@ -122,13 +115,21 @@ class Update:
             worker.beat()
         if skipped == settings.minibatches:
             raise FloatingPointError("no minibatch gave a finite gradient")
-        means = dict(zip(DIAGNOSTICS, (self.diagnostics / settings.minibatches).tolist(), strict=True))
+        means = dict(
+            zip(DIAGNOSTICS, (self.diagnostics / settings.minibatches).tolist(), strict=True)
+        )
         return means | {"explained_variance": explained_variance, "skipped_steps": skipped}
 
     def _set_targets(self) -> float:
-        """Fill in advantages and returns, normalised over all workers. Returns explained variance."""
+        """Set advantages and returns, normalised over all workers. Returns explained variance."""
         rollout, learner, settings = self.worker.rollout, self.worker.learner, self.worker.settings
-        advantage = advantages(rollout.rewards, rollout.values, rollout.trial_ended, settings.gamma, settings.gae_lambda)
+        advantage = advantages(
+            rollout.rewards,
+            rollout.values,
+            rollout.trial_ended,
+            settings.gamma,
+            settings.gae_lambda,
+        )
         returns = advantage + rollout.values[:-1]
         both = torch.stack((advantage, returns)).flatten(1).double()
         mean, square = self.worker.team.average(torch.stack((both.mean(1), both.square().mean(1))))
@@ -142,7 +143,9 @@ class Update:
         learner, batch = self.worker.learner, self.minibatch
         memory = self.recurrence(batch.inputs, batch.memory[0])
         log_probs, values = learner.heads(memory.flatten(0, 1))
-        loss, diagnostics = ppo_loss(log_probs, values, batch, self.entropy_weight, self.worker.settings)
+        loss, diagnostics = ppo_loss(
+            log_probs, values, batch, self.entropy_weight, self.worker.settings
+        )
         learner.optimiser.gradient.zero_()
         torch.autograd.backward(loss)
         self.diagnostics += diagnostics

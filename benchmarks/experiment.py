@@ -77,14 +77,22 @@ def run(experiment: Experiment) -> None:
     table = np.array([[scores[name, seed] for seed in experiment.seeds] for name in variants])
     simulator = choose_simulator(None)
     for index, split in enumerate(experiment.splits):
-        print(f"\n{simulator} simulator, {split}: {experiment.trials} worlds, {experiment.seconds:g} s")
-        print(f"{'variant':<16}{'ticks':>8}{'metres':>15}{'difference':>15}  by seed; ± is over seeds")
+        print(
+            f"\n{simulator} simulator, {split}: "
+            f"{experiment.trials} worlds, {experiment.seconds:g} s"
+        )
+        print(
+            f"{'variant':<16}{'ticks':>8}{'metres':>15}{'difference':>15}  by seed; ± is over seeds"
+        )
         for name, row in zip(variants, table[:, :, index], strict=True):
             lines = [read_metrics(folders[name, seed] / METRICS_NAME) for seed in experiment.seeds]
             ticks = np.mean([run[-1]["ticks"] for run in lines])
             mean, difference = Estimate.of(row), Estimate.of(row - table[0, :, index])
             by_seed = " ".join(f"{score:.1f}" for score in row)
-            print(f"{name:<16}{ticks / 1e6:>7.0f}M{f'{mean:.1f}':>15}{f'{difference:+.1f}':>15}  {by_seed}")
+            print(
+                f"{name:<16}{ticks / 1e6:>7.0f}M{f'{mean:.1f}':>15}"
+                f"{f'{difference:+.1f}':>15}  {by_seed}"
+            )
 
 
 if __name__ == "__main__":

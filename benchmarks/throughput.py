@@ -70,7 +70,10 @@ def main(options: Options) -> None:
     for cores in options.workers:
         tick, reset, both = np.mean(list(spread(simulator_alone, range(cores), cores)), axis=0)
         alone = cores / both * 1e6
-        print(f"{cores} cores, simulator alone: {tick:.3f} µs a tick, {reset:.0f} µs a reset, {alone / 1e6:.2f}M ticks/s")
+        print(
+            f"{cores} cores, simulator alone: {tick:.3f} µs a tick, "
+            f"{reset:.0f} µs a reset, {alone / 1e6:.2f}M ticks/s"
+        )
         rates, overall, scores = [], [], []
         for seed in options.seeds:
             with tempfile.TemporaryDirectory() as folder:
@@ -78,7 +81,10 @@ def main(options: Options) -> None:
                 commands.train(Path(folder), options.seconds, seed, *flags)
                 first, *lines = read_metrics(Path(folder) / METRICS_NAME)
                 scores.append(commands.evaluate(Path(folder), options.trials)["mean"])
-            phases = [sum(line.get(f"{name}_seconds", 0) for line in lines) for name in ("collect", "update")]
+            phases = [
+                sum(line.get(f"{name}_seconds", 0) for line in lines)
+                for name in ("collect", "update")
+            ]
             rates.append((lines[-1]["ticks"] - first["ticks"]) / sum(phases))
             overall.append(lines[-1]["ticks"] / options.seconds)
         rate = np.mean(rates)

@@ -69,7 +69,9 @@ class ContestSimulator:
 
     def __init__(self, slots: int, split: str) -> None:
         if split not in SPLITS:
-            raise RoverError(f"the contest's simulator has the splits {list(SPLITS)}, not {split!r}")
+            raise RoverError(
+                f"the contest's simulator has the splits {list(SPLITS)}, not {split!r}"
+            )
         self.slots = slots
         found: Any = _load(f"{SIMULATOR}.envs.mars_rover_vec_env")
         try:

@@ -13,7 +13,9 @@ class RoverError(Exception):
 def require_between(flag: str, value: float | None, low: float, high: float = math.inf) -> None:
     """Refuse a flag's value outside [low, high], NaN and infinity included. None is allowed."""
     if value is not None and not (low <= value <= high and value != math.inf):
-        allowed = f"a finite number of at least {low}" if high == math.inf else f"from {low} to {high}"
+        allowed = (
+            f"a finite number of at least {low}" if high == math.inf else f"from {low} to {high}"
+        )
         raise RoverError(f"--{flag.replace('_', '-')} must be {allowed}, not {value}")
 
 

@@ -59,7 +59,7 @@ def shared_zeros(shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
 
 
 class Helper(Generic[Held]):
-    """Calls functions on an object that lives in a forked process, or, if not `forked`, in this one.
+    """Calls functions on an object that lives in a forked process or, if not `forked`, here.
 
     Answers come in the order of the questions.
     """
@@ -98,7 +98,9 @@ def _serve(held: object, pipe: Connection) -> None:
         pipe.send(function(held, *arguments))
 
 
-def spread(function: Callable[[Item], Result], items: Sequence[Item], cores: int) -> Iterator[Result]:
+def spread(
+    function: Callable[[Item], Result], items: Sequence[Item], cores: int
+) -> Iterator[Result]:
     """`map`, over several cores. Unlike a pool's, `function` may be a closure."""
     with ExitStack() as exits:
         helpers = [

@@ -97,7 +97,7 @@ class TrialRunner:
         endings = broken | self._endings[:held].any(axis=1)
         self.attempt_start = endings.any(axis=0)
         failed = np.zeros(self.slots, bool)
-        ended = np.flatnonzero(self.attempt_start)
+        ended = np.flatnonzero(self.attempt_start).tolist()
         for slot in ended:
             last = int(endings[:, slot].argmax())
             x[last + 1 :, slot], rewards[last + 1 :, slot] = x[last, slot], 0.0

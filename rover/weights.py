@@ -81,7 +81,10 @@ def _read_valid(path: Path, expected: Arrays) -> Arrays:
     except safetensors.SafetensorError as error:
         raise ValueError(f"it must be safetensors, not .pt, ONNX or code ({error})") from error
     if found.keys() != expected.keys():
-        missing, extra = sorted(expected.keys() - found.keys()), sorted(found.keys() - expected.keys())
+        missing, extra = (
+            sorted(expected.keys() - found.keys()),
+            sorted(found.keys() - expected.keys()),
+        )
         raise ValueError(f"it must hold the network's names: missing {missing}, unexpected {extra}")
     arrays = {}
     for name, like in expected.items():

@@ -54,7 +54,9 @@ def write_report(options: Options) -> None:
     chosen = worlds.draw(worlds.REPORT, options.seed, options.trials)
     batches = [chosen[start : start + BATCH] for start in range(0, len(chosen), BATCH)]
     recorded = spread(partial(record, policy, courses), batches, usable_cores())
-    page = render(path, courses, options.seed, [trial for batch in recorded for trial in batch], metrics)
+    page = render(
+        path, courses, options.seed, [trial for batch in recorded for trial in batch], metrics
+    )
     with staged(options.output) as draft:
         draft.write_text(page, "utf-8", errors="replace")
     print(f"Wrote {options.output}")

@@ -28,7 +28,11 @@ def _embed(figure: Figure) -> str:
 
 
 def render(
-    policy: Path, courses: Courses, seed: int, trials: Sequence[Trial], metrics: Sequence[dict[str, Any]]
+    policy: Path,
+    courses: Courses,
+    seed: int,
+    trials: Sequence[Trial],
+    metrics: Sequence[dict[str, Any]],
 ) -> str:
     def story(trial: Trial) -> dict[str, Any]:
         replay = ["python", "-m", "rover.report.replay", str(policy), "--world", str(trial.world)]
@@ -44,7 +48,10 @@ def render(
     scores, totals = [trial.score for trial in ranked], by_biome(trials)
     sections = [("The worst worlds", ranked[:WORST])]
     if len(ranked) > 2 * WORST:
-        sections += [("A typical world", [ranked[len(ranked) // 2]]), ("The best world", ranked[-1:])]
+        sections += [
+            ("A typical world", [ranked[len(ranked) // 2]]),
+            ("The best world", ranked[-1:]),
+        ]
     template = Path(__file__).with_suffix(".html").read_text("utf-8")
     return jinja2.Template(template, autoescape=True).render(
         name=str(policy),

@@ -65,7 +65,13 @@ def journey(trial: Trial) -> Figure:
         low, high = max(zone.start, 0), min(zone.end, top)
         axes.axhspan(low, high, color="#f1e7d8" if index % 2 else "#fbf8f2", linewidth=0)
         if high - low > top / 20:
-            axes.text(1.01, (low + high) / 2, zone.biome, transform=axes.get_yaxis_transform(), va="center")
+            axes.text(
+                1.01,
+                (low + high) / 2,
+                zone.biome,
+                transform=axes.get_yaxis_transform(),
+                va="center",
+            )
     endings = [round(failure.seconds / DECISION_SECONDS) for failure in trial.failures]
     for times, xs in zip(np.split(seconds, endings), np.split(trial.x, endings), strict=True):
         axes.plot(times, xs, color=INK)

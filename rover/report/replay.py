@@ -38,7 +38,9 @@ class Options:
     """How many times faster than life. Each frame is this many decisions."""
 
 
-def moments(policy: weights.Policy, simulator: EmbeddedSimulator, world: int) -> Iterator[tuple[Moment, str]]:
+def moments(
+    policy: weights.Policy, simulator: EmbeddedSimulator, world: int
+) -> Iterator[tuple[Moment, str]]:
     """Each decision's result, and a caption for the last sight of an attempt."""
     runner, last = TrialRunner(simulator), None
     for outcome in decisions(runner, PolicyDriver(policy), [world]):
@@ -77,7 +79,9 @@ def write_replay(options: Options) -> None:
         scene.draw(moment, caption).quantize(palette=palette, dither=Image.Dither.NONE)
         for moment, caption in tqdm(shown, disable=None, leave=False, unit=" frames")
     ]
-    durations = [PAUSE_MILLISECONDS if caption else round(1000 * DECISION_SECONDS) for _, caption in shown]
+    durations = [
+        PAUSE_MILLISECONDS if caption else round(1000 * DECISION_SECONDS) for _, caption in shown
+    ]
     with staged(options.output) as draft:
         frames[0].save(draft, "GIF", append_images=frames[1:], duration=durations, loop=0)
     print(f"Wrote {options.output}: world {options.world} scores {shown[-1][0].record:.1f} m")

@@ -20,6 +20,7 @@ BEHIND, AHEAD, HEIGHT = 6.0, 14.0, 6.0  # m in view
 BOTTOM = -100.0
 SKY, WATER, PAINT = "#f6e3cf", "#5aa7d6", "#1f5f8b"
 GROUND = ("#b5653a", "#8c5a44")  # zones alternate
+PLATE = {"facecolor": "white", "edgecolor": "none", "alpha": 0.85}  # behind text
 DRIVE_MODES = ("rear", "front", "all-wheel")
 
 
@@ -55,15 +56,26 @@ class Scene:
         self._wheels = [Circle((0, 0), wheels.RADIUS, color="#222222") for _ in range(2)]
         for patch in (*self._waters, *self._grounds, self._hull, *self._wheels):
             view.add_patch(patch)
-        self._signs = [view.text(0, 0, "", color="white", weight="bold", clip_on=True) for _ in GROUND]
+        self._signs = [
+            view.text(0, 0, "", weight="bold", bbox=PLATE, clip_on=True) for _ in GROUND
+        ]
         self._banner = view.text(
-            0.5, 0.85, "", transform=view.transAxes, ha="center", color="#b00020", size=14, weight="bold"
+            0.5,
+            0.85,
+            "",
+            transform=view.transAxes,
+            ha="center",
+            color="#b00020",
+            size=14, bbox=PLATE,
+            weight="bold",
         )
         strip = figure.add_axes((0.02, 0.07, 0.96, 0.08))
         _draw_map(strip, zones, farthest)
         self._here = strip.axvline(0, color=PAINT, linewidth=4)
         self._record = strip.axvline(0, color="black", linewidth=1)
-        self._gauge = Rectangle((0.86, 0.865), 0, 0.04, color="#009e73", transform=figure.transFigure)
+        self._gauge = Rectangle(
+            (0.86, 0.865), 0, 0.04, color="#009e73", transform=figure.transFigure
+        )
         figure.add_artist(Rectangle((0.86, 0.865), 0.12, 0.04, color="#dddddd"))
         self._texts = [
             figure.text(x, y, "", family="monospace")
@@ -83,7 +95,12 @@ class Scene:
         self._view.set(xlim=(x - BEHIND, x + AHEAD), ylim=(y - HEIGHT / 2, y + HEIGHT / 2))
         self._place_ground(moment.world, x, y)
         corners = np.array([(-1, -1), (1, -1), (1, 0), (0.6, 1), (-1, 1)])
-        pose = Affine2D().scale(body.HALF_LENGTH, body.HALF_HEIGHT).rotate(rover["pitch"]).translate(x, y)
+        pose = (
+            Affine2D()
+            .scale(body.HALF_LENGTH, body.HALF_HEIGHT)
+            .rotate(rover["pitch"])
+            .translate(x, y)
+        )
         self._hull.set_xy(pose.transform(corners))
         for circle, name in zip(self._wheels, ("front", "rear"), strict=True):
             circle.set_center((rover[name]["x"], rover[name]["y"]))
@@ -116,10 +133,16 @@ class Scene:
             nodes = np.arange(np.floor(start / NODE_SPACING), end / NODE_SPACING + 1).astype(int)
             stored = nodes.clip(0, NODES - 1)
             heights = np.where(world["void"][stored], BOTTOM, world["heights"][stored])
-            outline = [(start, BOTTOM), *zip(nodes * NODE_SPACING, heights, strict=True), (end, BOTTOM)]
+            outline = [
+                (start, BOTTOM),
+                *zip(nodes * NODE_SPACING, heights, strict=True),
+                (end, BOTTOM),
+            ]
             self._grounds[index % 2].set(xy=outline, visible=True)
             self._signs[index % 2].set(
-                position=(start + 0.3, y - HEIGHT / 2 + 0.3), text=zone.biome, visible=end - start > 3
+                position=(start + 0.3, y - HEIGHT / 2 + 0.3),
+                text=zone.biome,
+                visible=end - start > 3,
             )
             if world["zones"][index]["liquid"]:
                 level = world["zones"][index]["water_level"]
@@ -134,6 +157,8 @@ def _draw_map(strip: Axes, zones: list[Zone], farthest: float) -> None:
     strip.xaxis.set_major_formatter("{x:.0f} m")
     for index, zone in enumerate(zone for zone in zones if zone.start < length):
         start, end = max(zone.start, 0), min(zone.end, length)
-        strip.axvspan(start, end, color=GROUND[index % 2], alpha=0.3 + 0.2 * (index % 2), linewidth=0)
+        strip.axvspan(
+            start, end, color=GROUND[index % 2], alpha=0.3 + 0.2 * (index % 2), linewidth=0
+        )
         if end - start > length / 14:
             strip.text((start + end) / 2, 0.45, zone.biome, ha="center", va="center", size=8)

@@ -82,6 +82,13 @@ def record(policy: Policy, courses: Courses, worlds: Sequence[int]) -> list[Tria
             failures[slot].append(failure_in(runner, slot, float(outcome.x[slot])))
     x, progress = np.array(steps).transpose(1, 2, 0)
     return [
-        Trial(world, float(score), x[slot], progress[slot], failures[slot], zones_of(runner.simulator, slot))
+        Trial(
+            world,
+            float(score),
+            x[slot],
+            progress[slot],
+            failures[slot],
+            zones_of(runner.simulator, slot),
+        )
         for slot, (world, score) in enumerate(zip(worlds, runner.scores, strict=True))
     ]

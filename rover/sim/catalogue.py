@@ -43,6 +43,8 @@ def pack(biomes: tuple[Biome, ...]) -> Catalogue:
             for effect in getattr(biome, part):
                 first_row = len(rows)
                 rows += _rows_of(effect)
-                effects.append((effect.faster_than, effect.up_to, effect.when, (first_row, len(rows))))
+                effects.append(
+                    (effect.faster_than, effect.up_to, effect.when, (first_row, len(rows)))
+                )
             entry[part] = (first_effect, len(effects))
     return Catalogue(table, np.array(effects, EFFECT), np.array(rows, ROW))

@@ -32,7 +32,9 @@ class RoverVectorEnv(VectorEnv[Any, Any, Any]):
         self._runner = TrialRunner(simulator)
         self._worlds = worlds.TRAINING if split == "train" else worlds.REPORT
         self._action_count = len(simulator.macros)
-        self.single_observation_space = spaces.Box(-SENSOR_BOUND, SENSOR_BOUND, (simulator.obs_dim,))
+        self.single_observation_space = spaces.Box(
+            -SENSOR_BOUND, SENSOR_BOUND, (simulator.obs_dim,)
+        )
         self.single_action_space = spaces.Discrete(self._action_count)
         self.observation_space = batch_space(self.single_observation_space, num_envs)
         self.action_space = batch_space(self.single_action_space, num_envs)
@@ -41,7 +43,9 @@ class RoverVectorEnv(VectorEnv[Any, Any, Any]):
         """`options={"world": ...}` plays the given world, or one for each slot."""
         super().reset(seed=seed)
         drawn = self.np_random.integers(self._worlds.start, self._worlds.stop, self.num_envs)
-        for slot, world in enumerate(np.broadcast_to((options or {}).get("world", drawn), drawn.shape)):
+        for slot, world in enumerate(
+            np.broadcast_to((options or {}).get("world", drawn), drawn.shape)
+        ):
             self._runner.start_trial(slot, int(world))
         return self._runner.obs.copy(), self._info()
 

@@ -165,7 +165,7 @@ def to_rows(outputs: dict[Signal, Value]) -> list[Row]:
 
     def emit(source: Formula, target: int, shape: Shape = Shape.NONE, cap: float = 0.0) -> None:
         for index, (number, factors) in enumerate(source.terms, start=1):
-            first, second, third, *_ = [*map(place, factors), *[Signal.ONE] * MAX_FACTORS]
+            first, second, third, *_ = list(map(place, factors + (Signal.ONE,) * MAX_FACTORS))
             reshape = shape if index == len(source.terms) else Shape.NONE
             rows.append((number, cap, first, second, third, target, reshape))
 

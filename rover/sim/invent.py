@@ -132,15 +132,21 @@ def _add_trap(dice: _Dice, biome: Biome) -> Biome:
     on_body = replace(
         gate,
         push=-dice.maybe(0.5, 0.3, 2.8 if gate.when == Phase.ON else 1.0) * force * heading,
-        lift=gravity * force * (dice(0.05, 0.28) if dice.chance(0.25) else -dice.maybe(0.6, 0, 0.8)),
+        lift=gravity
+        * force
+        * (dice(0.05, 0.28) if dice.chance(0.25) else -dice.maybe(0.6, 0, 0.8)),
         twist=(dice(-1, 1) if dice.chance(0.3) else dice(-0.3, 0.3)) * force,
         drag=dice.maybe(0.5, 0.3, 1.3) * force,
         vertical_drag=dice.maybe(0.5, 0.3, 1.3),
         pitch_drag=dice.maybe(0.5, 0.3, 1.3),
         drain=dice.maybe(0.5, 0.1, 1) * (0.3 + severity * severity),
     )
-    on_wheels = replace(gate, sinkage=0.4 * force, drag=dice(2, 12) * force, suction=dice(0, 0.7) * force)
-    spring = Effect(Phase.ON if dice.chance(0.5) else Phase.OFF, up_to=0.2, fixed_drain=-dice(0.5, 2.5))
+    on_wheels = replace(
+        gate, sinkage=0.4 * force, drag=dice(2, 12) * force, suction=dice(0, 0.7) * force
+    )
+    spring = Effect(
+        Phase.ON if dice.chance(0.5) else Phase.OFF, up_to=0.2, fixed_drain=-dice(0.5, 2.5)
+    )
     return replace(
         biome,
         clock=clock,

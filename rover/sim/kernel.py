@@ -25,7 +25,12 @@ _FINGERPRINT = hashlib.sha256(b"".join(path.read_bytes() for path in _SOURCES)).
 
 def kernel(function: Function) -> Function:
     """Compile a function that only other kernels call."""
-    return cast(Function, njit(forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)(function))
+    return cast(
+        Function,
+        njit(forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)(
+            function
+        ),
+    )
 
 
 def entry_point(function: Function) -> Function:

@@ -19,6 +19,10 @@ FOLDS = {
 @cache
 def pool_of(split: str) -> tuple[Biome, ...]:
     """`train`, `unseen`, a fold's four biomes (`fold-a`), or the other eight (`without-fold-a`)."""
+    if "+" in split:
+        known, count = split.split("+")
+        base = pool_of(known)
+        return base * (int(count) // len(base)) + invent(96, 777)
     if split == "train":
         return TRAINING
     if split == "unseen":

@@ -28,7 +28,9 @@ class Ending(IntEnum):
     TIME = 7
 
 
-def record(*nested: Any, floats: str = "", integers: str = "", flags: str = "") -> np.dtype[np.void]:
+def record(
+    *nested: Any, floats: str = "", integers: str = "", flags: str = ""
+) -> np.dtype[np.void]:
     kinds = (("f8", floats), ("i8", integers), ("?", flags))
     fields = [(name, kind) for kind, names in kinds for name in names.split()]
     return np.dtype([*fields, *nested], align=True)

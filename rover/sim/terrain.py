@@ -56,7 +56,9 @@ def _add_waves(world: Record) -> None:
         phase, height = uniform(world, 0.0, 2.0 * math.pi), world.amplitude * WAVE_HEIGHTS[wave]
         along, across = height * math.cos(phase), height * math.sin(phase)
         for node in range(NODES):
-            world.heights[node] += along * WAVE_SINES[wave, node] + across * WAVE_COSINES[wave, node]
+            world.heights[node] += (
+                along * WAVE_SINES[wave, node] + across * WAVE_COSINES[wave, node]
+            )
 
 
 @kernel
@@ -98,7 +100,9 @@ def _add_surprise(world: Record, zone: Record) -> None:
     for node in _nodes(zone.start, zone.end):
         x = node * NODE_SPACING
         along = x - zone.start
-        fade = smoothstep(along / 3.0) * smoothstep((zone.end - x) / 3.0) * saturate((x - 5.0) / 4.0)
+        fade = (
+            smoothstep(along / 3.0) * smoothstep((zone.end - x) / 3.0) * saturate((x - 5.0) / 4.0)
+        )
         shape = _surprise_height(zone.surprise_shape, along, zone.surprise_phase)
         world.heights[node] += zone.surprise_strength * shape * fade
 

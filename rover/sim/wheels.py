@@ -102,7 +102,7 @@ def _find_contact(rover: Record, wheel: Record, world: Record) -> None:
 def _meet_ground(
     rover: Record, wheel: Record, world: Record, catalogue: Catalogue, thrust: float, wetness: float
 ) -> tuple[float, float]:
-    """Apply traction and the biome's effects to the body. Returns the ground's push on the wheel."""
+    """Apply traction and the biome's effects to the body. Returns the push on the wheel."""
     _find_contact(rover, wheel, world)
     if not wheel.touching:
         wheel.slip = wheel.load = 0.0

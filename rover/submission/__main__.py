@@ -42,7 +42,12 @@ def rehearse(path: Path, seconds: float) -> str:
         elsewhere.mkdir()
         with zipfile.ZipFile(path) as packed:
             packed.extractall(source)
-        command = [sys.executable, source / "train.py", f"--seconds={seconds}", f"--output={output}"]
+        command = [
+            sys.executable,
+            source / "train.py",
+            f"--seconds={seconds}",
+            f"--output={output}",
+        ]
         try:
             run = subprocess.run(
                 list(map(str, command)),

@@ -42,7 +42,9 @@ def build(path: Path) -> None:
         for name, source in sorted(source_files().items()):
             entry = zipfile.ZipInfo(name, date_time=(1980, 1, 1, 0, 0, 0))
             entry.create_system, entry.external_attr = 3, (stat.S_IFREG | 0o644) << 16
-            archive.writestr(entry, source.read_bytes().replace(b"\r\n", b"\n"), zipfile.ZIP_DEFLATED)
+            archive.writestr(
+                entry, source.read_bytes().replace(b"\r\n", b"\n"), zipfile.ZIP_DEFLATED
+            )
 
 
 def check(path: Path, name: str) -> list[Problem]:

@@ -17,8 +17,24 @@ USER = "10000:10000"
 # Options of pip and apt whose next word is a value, not a package.
 TAKES_VALUE = {
     *("-i", "--index-url", "--extra-index-url", "-f", "--find-links", "-t", "--target", "--prefix"),
-    *("-c", "--constraint", "--only-binary", "--no-binary", "--cache-dir", "--timeout", "--retries"),
-    *("--root", "--root-user-action", "--progress-bar", "--trusted-host", "--hash", "--python", "-o"),
+    *(
+        "-c",
+        "--constraint",
+        "--only-binary",
+        "--no-binary",
+        "--cache-dir",
+        "--timeout",
+        "--retries",
+    ),
+    *(
+        "--root",
+        "--root-user-action",
+        "--progress-bar",
+        "--trusted-host",
+        "--hash",
+        "--python",
+        "-o",
+    ),
 }
 PINNED = re.compile(r"[\w.\-]+(\[[^]]*\])?\s*===?\s*[\w.+!\-]+\s*(;.*)?")
 
@@ -156,7 +172,9 @@ def _follow_copy(
 def _check_installs(
     instruction: Instruction, in_image: Mapping[str, tuple[str, bytes]]
 ) -> Iterator[Problem]:
-    for is_separator, group in groupby(_words(instruction.text), lambda word: not word.strip("&|;()")):
+    for is_separator, group in groupby(
+        _words(instruction.text), lambda word: not word.strip("&|;()")
+    ):
         command = list(group)
         if is_separator or "install" not in command:
             continue

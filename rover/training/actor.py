@@ -15,7 +15,10 @@ class Actor:
 
     def __init__(self, learner: Learner, mailbox: Mailbox, rollout: Rollout, slots: slice) -> None:
         self._learner, self._rollout, self._slots = learner, rollout, slots
-        self._obs_sent, self._news_sent = torch.from_numpy(mailbox.obs), torch.from_numpy(mailbox.news)
+        self._obs_sent, self._news_sent = (
+            torch.from_numpy(mailbox.obs),
+            torch.from_numpy(mailbox.news),
+        )
         self._actions_sent = torch.from_numpy(mailbox.actions)
         self._rewards_sent = torch.from_numpy(mailbox.rewards)
         device, count = learner.device, len(mailbox.actions)
@@ -60,7 +63,9 @@ class Actor:
         action, reward, attempt_start, elapsed, _, _, luck = self._news
         sensors = torch.sub(self._obs, self._mean, out=self._sensors).mul_(self._scale)
         sensors.clamp_(-rules.SENSOR_CLIP, rules.SENSOR_CLIP).nan_to_num_()
-        learner.agent.encoder_input(sensors, action, reward, attempt_start, elapsed, self._inputs[0])
+        learner.agent.encoder_input(
+            sensors, action, reward, attempt_start, elapsed, self._inputs[0]
+        )
         self._memory.copy_(self._recurrence.forward(self._inputs, self._memory)[0])
         log_probs, value = learner.heads(self._memory)
         cumulative = log_probs.exp().cumsum(0)

@@ -71,7 +71,9 @@ class Checkpoint:
             if metadata.get("format") != FORMAT:
                 raise ValueError("it is not a checkpoint of this trainer")
             if (version := metadata.get("version")) != VERSION:
-                raise ValueError(f"its format is version {version}, and this release reads {VERSION}")
+                raise ValueError(
+                    f"its format is version {version}, and this release reads {VERSION}"
+                )
             state = {name: np.array(file.get_tensor(name)) for name in file.keys()}  # noqa: SIM118
         if metadata.get("sha256") != _digest(state, metadata.get("run", "")):
             raise ValueError("it is corrupt: the contents do not match their checksum")

@@ -57,15 +57,21 @@ class Disk:
 class Journal:
     """Averages what it is told over about a second, and writes that as one line."""
 
-    def __init__(self, path: Path, simulator: str, budget: float, seconds: float, ticks: int) -> None:
+    def __init__(
+        self, path: Path, simulator: str, budget: float, seconds: float, ticks: int
+    ) -> None:
         self._path, self._simulator, self._budget, self._disk = path, simulator, budget, Disk()
         self._written = self._logged = (seconds, ticks)
         self._sums: dict[str, list[float]] = defaultdict(lambda: [0.0, 0.0])
         self._phases: dict[str, float] = defaultdict(float)
-        self._score = math.nan
+        self._due, self._score = 0.0, math.nan
         self._exits = ExitStack()
         self._bar = self._exits.enter_context(
-            tqdm(total=budget, disable=None, bar_format="{l_bar}{bar}| {n:.0f}/{total:.0f} s{postfix}")
+            tqdm(
+                total=budget,
+                disable=None,
+                bar_format="{l_bar}{bar}| {n:.0f}/{total:.0f} s{postfix}",
+            )
         )
         self._exits.enter_context(logging_redirect_tqdm())
         if path.exists():  # training after the checkpoint is void, and so are its lines
@@ -83,8 +89,9 @@ class Journal:
         self._phases[f"{phase}_seconds"] += time.monotonic() - since
 
     def write(self, seconds: float, ticks: int, now: bool = False) -> None:
-        if not now and seconds < self._written[0] + LINE_SECONDS:
+        if not now and seconds < self._due:
             return
+        self._due = seconds + LINE_SECONDS
         means = {
             name: total / count if count and math.isfinite(total) else None
             for name, (total, count) in self._sums.items()
@@ -105,7 +112,9 @@ class Journal:
 
     def _status(self, since: tuple[float, int], seconds: float, ticks: int) -> str:
         rate = (ticks - since[1]) / max(seconds - since[0], 1e-3)
-        score = "no trial finished yet" if math.isnan(self._score) else f"{self._score:.0f} m sampled"
+        score = (
+            "no trial finished yet" if math.isnan(self._score) else f"{self._score:.0f} m sampled"
+        )
         return f"{score}, {rate / 1e3:,.0f}k ticks/s"
 
     def close(self) -> None:

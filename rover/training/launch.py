@@ -35,7 +35,10 @@ def launch(work: Work, started: float, arguments: Sequence[str] | None = None) -
         signal.signal(number, lambda *_: setattr(pulse, "stop", True))
     under_torchrun = "TORCHELASTIC_RUN_ID" in os.environ
     team = Team.from_torchrun() if under_torchrun else Team()
-    settings, resumed = team.from_leader(_read_settings(arguments) if team.leads else None) or (None, None)
+    settings, resumed = team.from_leader(read_settings(arguments) if team.leads else None) or (
+        None,
+        None,
+    )
     assert settings is not None
     # Leaving Python takes a share of the time that loading it took, on a machine of any speed.
     exit_seconds = min(0.2 + 0.4 * (time.monotonic() - started), 5.0)
@@ -60,14 +63,16 @@ def launch(work: Work, started: float, arguments: Sequence[str] | None = None) -
         log.info("Policy: %s", job.policy_path)
 
 
-def _read_settings(arguments: Sequence[str] | None) -> tuple[Settings, Checkpoint | None]:
+def read_settings(arguments: Sequence[str] | None) -> tuple[Settings, Checkpoint | None]:
     settings, resumed = tyro.cli(Settings, args=arguments), None
     if settings.resume:
         resumed = Checkpoint.load(checkpoint_path(settings.output))
         remainder = resumed.apply_to(Settings())
         settings = tyro.cli(Settings, args=arguments, default=remainder)
         if resumed.finished and settings.seconds == remainder.seconds:
-            raise RoverError(f"the run in {settings.output} has finished: give --seconds to extend it")
+            raise RoverError(
+                f"the run in {settings.output} has finished: give --seconds to extend it"
+            )
     settings.validate()
     return settings, resumed
 
@@ -84,7 +89,9 @@ def new_job(
     simulator = open_simulator(1)
     decisions = simulator.trial_ticks / rules.TICKS_PER_DECISION
     if decisions % settings.segment:
-        raise RoverError(f"--segment ({settings.segment}) must divide a trial's {decisions:g} decisions")
+        raise RoverError(
+            f"--segment ({settings.segment}) must divide a trial's {decisions:g} decisions"
+        )
     policy = first_policy(simulator.obs_dim, simulator.macros, settings.seed)
     if settings.opt("init"):
         with torch.no_grad():
@@ -136,5 +143,8 @@ def _work_under_torchrun(work: Work, job: Job, team: Team) -> None:
     if device != "cpu":
         share = job.settings.workers or usable_cores() // int(os.environ["LOCAL_WORLD_SIZE"])
         cores = max(1, int(team.gather(share).min()))
-    work(replace(job, settings=replace(job.settings, device=device), device=device, cores=cores), team)
+    work(
+        replace(job, settings=replace(job.settings, device=device), device=device, cores=cores),
+        team,
+    )
     team.leave()

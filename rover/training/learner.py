@@ -28,6 +28,10 @@ OTHER_BIAS = -1.0
 VALUE_SCALE_RATE = 0.05  # per rollout
 
 
+def first_biases(macros: tuple[int, ...]) -> Tensor:
+    return torch.tensor([FIRST_BIASES.get(word, OTHER_BIAS) for word in macros])
+
+
 @torch.no_grad()
 def first_policy(obs_dim: int, macros: tuple[int, ...], seed: int) -> Policy:
     torch.manual_seed(seed)
@@ -39,7 +43,7 @@ def first_policy(obs_dim: int, macros: tuple[int, ...], seed: int) -> Policy:
     # it then moves on an unseen world, it cannot disturb the policy.
     encoder[:, :obs_dim] = 0.0
     nn.init.orthogonal_(agent.actor.weight, gain=0.01)
-    agent.actor.bias.copy_(torch.tensor([FIRST_BIASES.get(word, OTHER_BIAS) for word in macros]))
+    agent.actor.bias.copy_(first_biases(macros))
     return policy
 
 
@@ -69,7 +73,10 @@ class Learner:
         Actions come first because a softmax along a short last axis does not vectorise.
         """
         actor, critic = self.agent.actor, self.agent.critic
-        weight, bias = torch.cat((actor.weight, critic.weight)), torch.cat((actor.bias, critic.bias))
+        weight, bias = (
+            torch.cat((actor.weight, critic.weight)),
+            torch.cat((actor.bias, critic.bias)),
+        )
         outputs = torch.nn.functional.linear(memory, weight, bias).T.contiguous()
         return outputs[:-1].log_softmax(0), outputs[-1]
 

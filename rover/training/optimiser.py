@@ -31,7 +31,7 @@ def orthogonalise(matrix: Tensor, dtype: torch.dtype) -> Tensor:
 
 
 class Optimiser:
-    """All state lives in tensors on the agent's device, so a step can be replayed as a CUDA graph."""
+    """All state is in tensors on the agent's device, so a step can replay as a CUDA graph."""
 
     def __init__(self, agent: Agent, settings: Settings, dtype: torch.dtype) -> None:
         self._settings, self._dtype = settings, dtype

@@ -36,7 +36,7 @@ class Trunk:
 
 
 class Recurrence:
-    """Runs the trunk over `steps` decisions of `slots` trials, with no trial starting in between."""
+    """Runs the trunk over `steps` decisions of `slots` trials, with no new trial in between."""
 
     def __init__(self, trunk: Trunk, steps: int, slots: int) -> None:
         self._trunk, self._steps = trunk, steps
@@ -136,7 +136,9 @@ def _rows(sequence: Tensor) -> Tensor:
 
 class _Differentiable(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, recurrence: Recurrence, inputs: Tensor, memory: Tensor, *_: Tensor) -> Tensor:
+    def forward(
+        ctx: Any, recurrence: Recurrence, inputs: Tensor, memory: Tensor, *_: Tensor
+    ) -> Tensor:
         ctx.recurrence, ctx.inputs = recurrence, inputs
         return recurrence.forward(inputs, memory).detach()
 

@@ -51,7 +51,7 @@ class Settings:
     """Charge, in metres, for an attempt that ends before the clock."""
     crash_share: float = 0.1
     """A further charge, as a share of the distance that the crash throws away."""
-    gamma: float = 0.99
+    gamma: float = 0.98
     """Discount per decision."""
     gae_lambda: float = 0.9
     """How far advantages trust rewards over the critic, per decision."""
@@ -63,7 +63,7 @@ class Settings:
     """First weight of the entropy bonus, which falls linearly to 0."""
     muon_rate: float = 0.01
     """Learning rate of the encoder's and the GRU's matrices."""
-    adam_rate: float = 1e-3
+    adam_rate: float = 3e-3
     """Learning rate of the heads and biases."""
     weight_decay: float = 0.0
     """Shrinks the matrices by this share of their learning rate at each step."""
@@ -74,7 +74,8 @@ class Settings:
 
     @property
     def split(self) -> str:
-        return f"without-{self.leave_out}" if self.leave_out else "train"
+        known = f"without-{self.leave_out}" if self.leave_out else "train"
+        return f"{known}+{int(self.opt('known'))}" if self.opt("known") else known
 
     def validate(self) -> None:
         for name, (low, high) in _LIMITS.items():

@@ -91,7 +91,9 @@ class Timekeeper:
         # After a signal a kill may follow within seconds, so the last comparison is the short one.
         trials = min(self._regular_trials, 64) if stopped else self._final_trials
         if self._selector.trial_seconds:
-            affordable = (self._job.deadline - time.monotonic()) / (2 * self._selector.trial_seconds)
+            affordable = (self._job.deadline - time.monotonic()) / (
+                2 * self._selector.trial_seconds
+            )
             trials = int(self._team.gather(np.clip(affordable, 1, trials)).min())
         score = self._export(trials)
         if self._journal:
@@ -123,6 +125,11 @@ class Timekeeper:
         if not all(np.isfinite(array).all() for array in state.values()):
             raise FloatingPointError("the learner's state is no longer finite")
         if self._team.leads:
-            settings, path = self._job.checkpoint.settings, checkpoint_path(self._job.settings.output)
+            settings, path = (
+                self._job.checkpoint.settings,
+                checkpoint_path(self._job.settings.output),
+            )
             with self.phase("checkpoint"), self._disk.writing(str(path)):
-                Checkpoint(state, settings, self._seconds(), self._budget, self._ticks, finished).save(path)
+                Checkpoint(
+                    state, settings, self._seconds(), self._budget, self._ticks, finished
+                ).save(path)

@@ -35,7 +35,8 @@ class Core:
         # The tick count is in the seed so that a restart meets new worlds.
         random = np.random.default_rng((job.settings.seed, number, job.checkpoint.ticks))
         self.lanes = [
-            Lane(job.open_simulator(len(mailbox.obs)), mailbox, reward, random) for mailbox in mailboxes
+            Lane(job.open_simulator(len(mailbox.obs)), mailbox, reward, random, job.settings.opt("replay"))
+            for mailbox in mailboxes
         ]
 
     def ready(self) -> None:
@@ -84,7 +85,9 @@ class Worker:
         slots = settings.slots or (GPU_SLOTS if forked else CPU_SLOTS)
         lane_slots = -(-slots // (groups * settings.minibatches)) * settings.minibatches
         group_slots, obs_dim = lane_slots * job.cores, job.exported.agent.obs_dim
-        self._mailboxes = [Mailbox.shared(group_slots, obs_dim, settings.segment) for _ in range(groups)]
+        self._mailboxes = [
+            Mailbox.shared(group_slots, obs_dim, settings.segment) for _ in range(groups)
+        ]
         self.cores: list[Helper[Core]] = []
         for index in range(job.cores):
             parts = [mailbox.part(_nth(index, lane_slots)) for mailbox in self._mailboxes]
@@ -103,7 +106,11 @@ class Worker:
         self.rollout = Rollout(self.learner.trunk, settings.segment, groups * group_slots)
         self.ticks_per_rollout = HOLD * settings.segment * self.rollout.slots * team.size
         self.groups = [
-            Group(index, Actor(self.learner, mailbox, self.rollout, _nth(index, group_slots)), self.cores)
+            Group(
+                index,
+                Actor(self.learner, mailbox, self.rollout, _nth(index, group_slots)),
+                self.cores,
+            )
             for index, mailbox in enumerate(self._mailboxes)
         ]
         self._on_every_core(Core.ready)
@@ -122,7 +129,9 @@ class Worker:
 
     def score(self, policy: Policy, trials_per_core: int) -> float:
         """The argmax mean on the selection worlds, in float32 on the CPU as the scorer plays."""
-        return float(self.team.gather(self._on_every_core(Core.score, policy, trials_per_core)).mean())
+        return float(
+            self.team.gather(self._on_every_core(Core.score, policy, trials_per_core)).mean()
+        )
 
     def update_normaliser(self) -> None:
         """Take in a sample of every worker's present observations."""

@@ -1,0 +1,1 @@
+"""Other trainers, on our simulator and runner, for the race."""

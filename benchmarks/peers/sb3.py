@@ -1,0 +1,119 @@
+"""sb3-contrib's RecurrentPPO, given our inputs, reward, first biases, memory size and one epoch."""
+
+import copy
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium import spaces
+from sb3_contrib import RecurrentPPO
+from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
+from stable_baselines3.common.vec_env import VecEnv
+
+from benchmarks.peers.common import restart_finished
+from rover import rules
+from rover.scoring import Driver
+from rover.simulator import Courses
+from rover.training.learner import first_biases
+from rover.training.reward import training_reward
+from rover.training.settings import Settings
+from rover.trials import HOLD, Actions, Floats, TrialRunner
+from rover.weights import Policy
+
+SLOTS, STEPS, MINIBATCHES, RATE = 256, 30, 4, 2e-3
+
+
+def network_inputs(layout: Policy, runner: TrialRunner) -> Floats:
+    """What our encoder would see. `layout` lends its normaliser, and none of its weights."""
+    rest = (runner.previous_action, runner.previous_reward, runner.attempt_start, runner.elapsed)
+    obs, action, reward, attempt_start, elapsed = map(
+        torch.from_numpy, (layout.normaliser.normalize(runner.obs), *rest)
+    )
+    return layout.agent.encoder_input(obs, action, reward, attempt_start, elapsed).numpy()
+
+
+class Trials(VecEnv):
+    """The batched runner as one VecEnv, with no Python per slot beyond the dicts that sb3 wants."""
+
+    def __init__(self, seed: int) -> None:
+        self.runner = TrialRunner(Courses("embedded").open(SLOTS))
+        self.layout = Policy.blank(self.runner.simulator.obs_dim, len(rules.MACROS))
+        self._random, self._settings = np.random.default_rng(seed), Settings()
+        inputs = spaces.Box(-rules.SENSOR_CLIP, rules.SENSOR_CLIP, (self.layout.agent.input_dim,))
+        super().__init__(SLOTS, inputs, spaces.Discrete(len(rules.MACROS)))
+
+    def reset(self) -> Floats:
+        restart_finished(self.runner, self._random)
+        self.layout.normaliser.update(self.runner.obs)
+        return network_inputs(self.layout, self.runner)
+
+    def step_async(self, actions: Actions) -> None:
+        self._actions = actions
+
+    def step_wait(self) -> Any:
+        reward = training_reward(self.runner.step(self._actions), self.runner, self._settings)
+        over = self.runner.trial_over
+        restart_finished(self.runner, self._random)
+        return network_inputs(self.layout, self.runner), reward, over, [{}] * SLOTS
+
+    def _nothing(self, *_: Any, **__: Any) -> Any:
+        return [None] * SLOTS
+
+    close = get_attr = set_attr = env_method = env_is_wrapped = _nothing
+
+
+class Encoder(BaseFeaturesExtractor):
+    def __init__(self, space: spaces.Box) -> None:
+        super().__init__(space, rules.HIDDEN_SIZE)
+        self.linear = torch.nn.Linear(space.shape[0], rules.HIDDEN_SIZE)
+
+    def forward(self, inputs: torch.Tensor) -> torch.Tensor:
+        return torch.tanh(self.linear(inputs))
+
+
+class Sb3Driver:
+    def __init__(self, network: Any, layout: Policy) -> None:
+        self._network, self._layout, self._memory = network, layout, None
+
+    def __call__(self, runner: TrialRunner) -> Actions:
+        inputs = network_inputs(self._layout, runner)
+        actions, self._memory = self._network.predict(
+            inputs, self._memory, runner.trial_start, True
+        )
+        return actions
+
+
+def train(seed: int) -> Iterator[tuple[int, Callable[[], Callable[[], Driver]]]]:
+    """After each update, yields the ticks so far and a way to take a snapshot."""
+    trials, ours = Trials(seed), Settings()
+    network: dict[str, Any] = {
+        "features_extractor_class": Encoder,
+        "lstm_hidden_size": rules.HIDDEN_SIZE,
+        "net_arch": [],
+        "shared_lstm": True,
+        "enable_critic_lstm": False,
+    }
+    model = RecurrentPPO(
+        "MlpLstmPolicy",
+        trials,
+        learning_rate=RATE,
+        n_steps=STEPS,
+        batch_size=SLOTS * STEPS // MINIBATCHES,
+        n_epochs=1,
+        gamma=ours.gamma,
+        gae_lambda=ours.gae_lambda,
+        ent_coef=ours.entropy / 2,  # the mean of our schedule
+        policy_kwargs=network,
+        seed=seed,
+        device="cpu",
+    )
+    model.policy.action_net.bias.data = first_biases(rules.MACROS)
+    while True:
+        model.learn(SLOTS * STEPS, reset_num_timesteps=False, log_interval=10**9)
+        trials.layout.normaliser.update(trials.runner.obs)
+        yield (
+            model.num_timesteps * HOLD,
+            lambda: partial(Sb3Driver, copy.deepcopy(model.policy), trials.layout.snapshot()),
+        )

@@ -1,0 +1,48 @@
+from rover.machine import use_one_thread_per_task
+
+use_one_thread_per_task()
+
+# ruff: noqa: E402
+import os
+from pathlib import Path
+
+import pytest
+from helpers import TRAIN, lively_policy, run
+from hypothesis import settings
+
+from rover import weights
+from rover.simulator import Courses
+from rover.trials import TrialRunner
+
+settings.register_profile("quick", derandomize=True, max_examples=25, deadline=None, database=None)
+settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def compiled_kernels():
+    """So that short runs in subprocesses do not spend their budget compiling."""
+    runner = TrialRunner(Courses("embedded").open(1))
+    runner.start_trial(0, 0)
+    runner.step(runner.previous_action)
+
+
+@pytest.fixture(scope="session")
+def reference():
+    if "ROVER_REFERENCE" not in os.environ:
+        pytest.skip("ROVER_REFERENCE does not name the folder of recordings from the contest")
+    return Path(os.environ["ROVER_REFERENCE"])
+
+
+@pytest.fixture
+def policy_file(tmp_path):
+    path = tmp_path / "policy.safetensors"
+    weights.Exporter(path, through_contest=False).export(lively_policy())
+    return path
+
+
+@pytest.fixture(scope="session")
+def finished_run(tmp_path_factory, compiled_kernels):
+    """The folder of a short run. Copy it before changing it."""
+    folder = tmp_path_factory.mktemp("run")
+    run(TRAIN, "--seconds", 8, "--workers", 1, "--slots", 16, "--gamma", 0.9, "--output", folder)
+    return folder
