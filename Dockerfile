@@ -10,6 +10,11 @@ RUN python -m pip install --no-cache-dir --no-deps \
     typeguard==4.8.0 \
     tyro==1.0.17
 
+# For the embedded simulator's invented biomes. Without it, training uses the contest's alone.
+RUN python -m pip install --no-cache-dir --no-deps llvmlite==0.50.0 numba==0.68.1 \
+    || echo "numba is unavailable"
+ENV NUMBA_CACHE_DIR=/tmp/rover-kernels
+
 WORKDIR /submission
 COPY train.py agent.py rms.py /submission/
 COPY rover /submission/rover

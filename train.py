@@ -29,6 +29,7 @@ from rover.training.timekeeper import Timekeeper
 from rover.training.worker import Worker
 
 DECAY_SHARE = 0.7  # learning rates fall linearly to nothing over this last part of the budget
+EARLY_STEPS = 1500  # of the optimiser; the basic skills are found within these
 DIAGNOSTICS = ("entropy", "kl", "clip_fraction", "value_loss")
 
 
@@ -45,6 +46,12 @@ def collect(worker: Worker) -> None:
     for group in worker.groups:
         group.wait()
         group.actor.end_segment()
+
+
+def discount(steps: float, settings: Settings) -> float:
+    """After `EARLY_STEPS`, the horizon 1 / (1 - gamma) grows in proportion to the steps taken."""
+    growth = max(1.0, steps / EARLY_STEPS)
+    return max(settings.gamma, min(1 - (1 - settings.gamma) / growth, settings.final_gamma))
 
 
 def advantages(
@@ -65,7 +72,7 @@ def advantages(
 
 
 def ppo_loss(
-    log_probs: Tensor, values: Tensor, batch: Batch, entropy_weight: Tensor, settings: Settings
+    log_probs: Tensor, values: Tensor, batch: Batch, exploration: Tensor, settings: Settings
 ) -> tuple[Tensor, Tensor]:
     """The loss and its `DIAGNOSTICS`, from log-probabilities [actions, n] and values [n]."""
     log_ratio = log_probs.gather(0, batch.actions.view(1, -1))[0] - batch.log_probs.flatten()
@@ -74,7 +81,10 @@ def ppo_loss(
     policy_loss = -torch.minimum(ratio * advantage, clipped * advantage).mean()
     value_loss = 0.5 * (values - batch.returns.flatten()).square().mean()
     entropy = -(log_probs.exp() * log_probs).sum(0).mean()
-    loss = policy_loss + settings.value_weight * value_loss - entropy_weight * entropy
+    # Entropy stops caring about an action once it is rare. The mean log-probability does not, and
+    # keeps alive the rare presses that skills such as restarting the engine are built from.
+    variety = entropy + log_probs.mean()
+    loss = policy_loss + settings.value_weight * value_loss - exploration * variety
     with torch.no_grad():
         kl, clip_fraction = (ratio - 1 - log_ratio).mean(), (ratio != clipped).float().mean()
         return loss, torch.stack((entropy, kl, clip_fraction, value_loss))
@@ -85,10 +95,10 @@ class Update:
 
     def __init__(self, worker: Worker) -> None:
         self.worker, learner, rollout = worker, worker.learner, worker.rollout
-        self.slots = rollout.slots // worker.settings.minibatches
-        self.minibatch = Batch.empty(learner.trunk, rollout.steps, self.slots)
-        self.recurrence = Recurrence(learner.trunk, rollout.steps, self.slots)
-        self.entropy_weight = torch.zeros((), device=learner.device)
+        slots = rollout.slots // worker.minibatches
+        self.minibatch = Batch.empty(learner.trunk, rollout.steps, slots)
+        self.recurrence = Recurrence(learner.trunk, rollout.steps, slots)
+        self.exploration = torch.zeros((), device=learner.device)
         self.diagnostics = torch.zeros(len(DIAGNOSTICS), device=learner.device)
         self.find_gradient = Replayed(self._find_gradient, learner.device)
         self.step = Replayed(learner.step, learner.device)
@@ -100,34 +110,37 @@ class Update:
             self.worker.settings,
             self.worker.learner.optimiser,
         )
-        optimiser.rate_scale.fill_(min(1.0, (1 - progress) / settings.opt("decay", DECAY_SHARE)))
-        self.entropy_weight.fill_(settings.entropy * (1 - progress))
-        explained_variance = self._set_targets()
+        optimiser.rate_scale.fill_(min(1.0, (1 - progress) / DECAY_SHARE))
+        gamma = discount(float(optimiser.state["steps"]), settings)
+        # A longer horizon makes advantages noisier, and the same bonus would then weigh more.
+        shortness = (1 - gamma) / (1 - settings.gamma)
+        self.exploration.fill_(settings.exploration * shortness * (1 - progress))
+        explained_variance = self._set_targets(gamma)
         self.diagnostics.zero_()
         skipped = 0
-        for first_slot in range(0, worker.rollout.slots, self.slots):
-            self.minibatch.load(worker.rollout.batch, first_slot)
+        for first in range(worker.minibatches):
+            self.minibatch.load(worker.rollout.batch, slice(first, None, worker.minibatches))
             self.find_gradient()
             if worker.team.average(optimiser.gradient).norm().isfinite():
                 self.step()
             else:
                 skipped += 1
             worker.beat()
-        if skipped == settings.minibatches:
+        if skipped == worker.minibatches:
             raise FloatingPointError("no minibatch gave a finite gradient")
         means = dict(
-            zip(DIAGNOSTICS, (self.diagnostics / settings.minibatches).tolist(), strict=True)
+            zip(DIAGNOSTICS, (self.diagnostics / worker.minibatches).tolist(), strict=True)
         )
         return means | {"explained_variance": explained_variance, "skipped_steps": skipped}
 
-    def _set_targets(self) -> float:
+    def _set_targets(self, gamma: float) -> float:
         """Set advantages and returns, normalised over all workers. Returns explained variance."""
         rollout, learner, settings = self.worker.rollout, self.worker.learner, self.worker.settings
         advantage = advantages(
             rollout.rewards,
             rollout.values,
             rollout.trial_ended,
-            settings.gamma,
+            gamma,
             settings.gae_lambda,
         )
         returns = advantage + rollout.values[:-1]
@@ -144,7 +157,7 @@ class Update:
         memory = self.recurrence(batch.inputs, batch.memory[0])
         log_probs, values = learner.heads(memory.flatten(0, 1))
         loss, diagnostics = ppo_loss(
-            log_probs, values, batch, self.entropy_weight, self.worker.settings
+            log_probs, values, batch, self.exploration, self.worker.settings
         )
         learner.optimiser.gradient.zero_()
         torch.autograd.backward(loss)

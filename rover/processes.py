@@ -82,6 +82,9 @@ class Helper(Generic[Held]):
         else:
             self._answers.append(function(self._held, *arguments))
 
+    def has_answer(self, wait_seconds: float) -> bool:
+        return self._pipe.poll(wait_seconds) if self._process else bool(self._answers)
+
     def answer(self) -> Any:
         return self._pipe.recv() if self._process else self._answers.popleft()
 

@@ -94,7 +94,13 @@ def lively_policy(seed=0):
 
 
 def make_job(open_simulator=EMBEDDED, seconds=60.0, **settings):
-    defaults = {"simulator": "embedded", "slots": 8, "minibatches": 2, "precision": "float32"}
+    defaults = {
+        "simulator": "embedded",
+        "slots": 8,
+        "minibatches": 2,
+        "precision": "float32",
+        "invented": 0,
+    }
     chosen, now = Settings(seconds=seconds, **defaults | settings), time.monotonic()
     return new_job(chosen, open_simulator, Pulse.shared(), now, now + seconds)
 

@@ -10,11 +10,11 @@ from test_physics import Rig
 
 from benchmarks.drivers import scripted
 from rover import weights, worlds
-from rover.scoring import PolicyDriver, decisions, play
+from rover.scoring import PolicyDriver, play
+from rover.sim.agreement import profile
 from rover.sim.biomes import KNOWN
 from rover.sim.core import EmbeddedSimulator
 from rover.sim.drivers import SCRIPTS
-from rover.trials import TrialRunner
 
 WORLDS = worlds.draw(worlds.REPORT, 0, 512)
 SMOOTH = ("idle", "upshifts", "awd", "brake")
@@ -67,13 +67,5 @@ def test_the_reference_policy_scores_as_in_the_contest(reference):
 
 def test_sensor_means_are_within_a_tenth_of_a_deviation(reference):
     expected = json.loads((reference / "sensors.json").read_text())
-    random, means = np.random.default_rng(0), []
-
-    def erratic(runner):
-        means.append(runner.obs.mean(axis=0))
-        whims = random.integers(19, size=runner.slots)
-        return np.where(random.random(runner.slots) < 0.15, whims, SCRIPTS["best"](runner.obs))
-
-    list(decisions(TrialRunner(EMBEDDED(len(WORLDS))), erratic, WORLDS))
-    error = np.abs(np.mean(means, axis=0) - expected["mean"])
-    assert (error <= 0.1 * np.array(expected["sd"])).all()
+    means = profile(EMBEDDED(512), seed=0).sensor_means
+    assert (np.abs(means - expected["mean"]) <= 0.1 * np.array(expected["sd"])).all()

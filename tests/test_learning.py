@@ -13,8 +13,10 @@ import train
 from agent import Agent
 from rover.scoring import PolicyDriver, play
 from rover.training.optimiser import Optimiser
+from rover.training.reward import training_reward
 from rover.training.selection import Selector
 from rover.training.settings import Settings
+from rover.trials import Outcome, TrialRunner
 
 
 def scramble(worker):
@@ -41,8 +43,8 @@ def test_the_update_replays_exactly_what_the_rollout_saw(cores):
     for _ in range(4):
         train.collect(worker)
         ended += worker.turn_over()[0]
-        for first_slot in range(0, worker.rollout.slots, update.slots):
-            update.minibatch.load(batch, first_slot)
+        for first in range(2):
+            update.minibatch.load(batch, slice(first, None, 2))
             part = update.minibatch
             log_probs, _ = worker.learner.heads(
                 update.recurrence(part.inputs, part.memory[0]).flatten(0, 1)
@@ -145,7 +147,9 @@ class Riddle(Toy):
 
 
 def test_the_trainer_learns_a_task_that_needs_memory_across_attempts():
-    worker = make_worker(make_job(Riddle, segment=6, slots=64, crash_cost=0, crash_share=0, entropy=0.1))
+    worker = make_worker(
+        make_job(Riddle, segment=6, slots=64, crash_cost=0, crash_share=0, exploration=0.05)
+    )
     iterate(worker, train.Update(worker), 150)
     policy = worker.learner.policy.snapshot()
     kept, wiped = (
@@ -220,3 +224,31 @@ def test_a_worse_policy_never_replaces_a_better_one():
     assert selector.challenge(worse, 1) == (61, 71)
     assert selector.challenge(worse, 100) == (160, 170)  # both play the longer list of worlds
     assert selector.best is better
+
+
+def test_the_horizon_starts_short_and_grows_to_its_limit():
+    settings = Settings(gamma=0.9, final_gamma=0.99)
+    steps = train.EARLY_STEPS * np.array([0, 1, 2, 100])
+    assert [train.discount(count, settings) for count in steps] == pytest.approx(
+        [0.9, 0.9, 0.95, 0.99]
+    )
+
+
+def test_a_crash_costs_the_distance_thrown_away_up_to_what_time_could_add():
+    runner = TrialRunner(Toy(3, trial_ticks=7200))
+    runner.ticks[:] = 600, 600, 6900
+    outcome = Outcome(
+        np.full(3, 100.0), np.ones(3), np.full(3, 0.25), np.array([False, True, True])
+    )
+    settings = Settings(progress_pay=0.5, crash_cost=10, crash_share=0.5)
+    assert training_reward(outcome, runner, settings).tolist() == [0.75, 0.75 - 60, 0.75 - 15]
+
+
+@pytest.mark.parametrize(("life", "comes_back"), [(43, True), (999, False)])
+def test_only_worlds_with_a_failed_attempt_come_back(life, comes_back):
+    worker = make_worker(make_job(partial(Toy, life=life), segment=20, slots=64, replay=0.5))
+    runner = worker.cores[0]._held.lanes[0].runner
+    first = runner.worlds.copy()
+    train.collect(worker)
+    worker.turn_over()
+    assert (runner.worlds == first).mean() == pytest.approx(0.5 * comes_back, abs=0.2 * comes_back)

@@ -183,10 +183,7 @@ def test_a_resumed_run_keeps_its_settings_optimiser_and_clock(finished_run, tmp_
     assert after.settings == before.settings | {"clip": 0.1}
     assert after.budget == pytest.approx(before.seconds + 7)
     assert after.ticks > before.ticks
-    assert (
-        after.state["optimiser.steps"]
-        == after.ticks / (16 * 30 * 8) * after.settings["minibatches"]
-    )
+    assert after.state["optimiser.steps"] == after.ticks / (16 * 30 * 8) * 4
     ticks = [line["ticks"] for line in metrics(tmp_path)]
     assert (ticks, ticks[-1]) == (sorted(ticks), after.ticks)
 
@@ -226,7 +223,10 @@ def test_a_version_1_checkpoint_keeps_its_layout(finished_run):
         "value.spread",
         "rms.count",
     }
-    assert checkpoint.settings.keys() >= {"seed"}
+    saved = "seed simulator leave_out invented replay slots minibatches segment progress_pay "
+    saved += "crash_cost crash_share gamma final_gamma gae_lambda clip value_weight exploration "
+    saved += "muon_rate adam_rate weight_decay"
+    assert checkpoint.settings.keys() >= set(saved.split())
 
 
 def test_checkpoints_stay_out_of_the_platforms_output():

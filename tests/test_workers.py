@@ -48,7 +48,7 @@ def test_two_workers_make_the_same_update_as_one_process(tmp_path):
     def update_on_half(team):
         worker = make_worker(make_job(Toy, segment=10, slots=8, minibatches=1), team)
         worker.learner.restore(before)
-        worker.rollout.batch.load(whole.rollout.batch, 8 * team.rank)
+        worker.rollout.batch.load(whole.rollout.batch, slice(8 * team.rank, 8 * team.rank + 8))
         for name in ("values", "rewards", "trial_ended"):
             getattr(worker.rollout, name).copy_(
                 getattr(whole.rollout, name).chunk(2, -1)[team.rank]

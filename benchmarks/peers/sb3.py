@@ -104,7 +104,7 @@ def train(seed: int) -> Iterator[tuple[int, Callable[[], Callable[[], Driver]]]]
         n_epochs=1,
         gamma=ours.gamma,
         gae_lambda=ours.gae_lambda,
-        ent_coef=ours.entropy / 2,  # the mean of our schedule
+        ent_coef=ours.exploration,
         policy_kwargs=network,
         seed=seed,
         device="cpu",

@@ -56,9 +56,7 @@ class Scene:
         self._wheels = [Circle((0, 0), wheels.RADIUS, color="#222222") for _ in range(2)]
         for patch in (*self._waters, *self._grounds, self._hull, *self._wheels):
             view.add_patch(patch)
-        self._signs = [
-            view.text(0, 0, "", weight="bold", bbox=PLATE, clip_on=True) for _ in GROUND
-        ]
+        self._signs = [view.text(0, 0, "", weight="bold", bbox=PLATE, clip_on=True) for _ in GROUND]
         self._banner = view.text(
             0.5,
             0.85,
@@ -66,7 +64,8 @@ class Scene:
             transform=view.transAxes,
             ha="center",
             color="#b00020",
-            size=14, bbox=PLATE,
+            size=14,
+            bbox=PLATE,
             weight="bold",
         )
         strip = figure.add_axes((0.02, 0.07, 0.96, 0.08))

@@ -8,6 +8,7 @@ from rover.sim.biomes import TRAINING
 from rover.sim.invent import invent
 
 UNSEEN_SEED, UNSEEN_COUNT = 12, 48  # frozen: reported on, never trained on
+INVENTED_SEED, INVENTED_COUNT = 777, 128  # mixed into training
 # The three Collapses are near copies, so they are left out together.
 FOLDS = {
     "fold-a": ("Collapse A", "Collapse B", "Collapse C", "Gusts"),
@@ -18,11 +19,9 @@ FOLDS = {
 
 @cache
 def pool_of(split: str) -> tuple[Biome, ...]:
-    """`train`, `unseen`, a fold's four biomes (`fold-a`), or the other eight (`without-fold-a`)."""
-    if "+" in split:
-        known, count = split.split("+")
-        base = pool_of(known)
-        return base * (int(count) // len(base)) + invent(96, 777)
+    """`train`, `unseen`, `invented`, a fold (`fold-a`), or the rest (`without-fold-a`)."""
+    if split == "invented":
+        return invent(INVENTED_COUNT, INVENTED_SEED)
     if split == "train":
         return TRAINING
     if split == "unseen":

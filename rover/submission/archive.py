@@ -17,8 +17,7 @@ AT_ROOT = ("Dockerfile", "train.py", "README.md")
 ARCHIVES = (".zip", ".tar", ".gz", ".tgz", ".bz2", ".xz", ".zst", ".7z", ".rar", ".whl")
 WEIGHTS = (".safetensors", ".pt", ".pth", ".ckpt", ".onnx", ".npz", ".npy", ".pkl", ".h5")
 PACKAGE = Path(__file__).parent.parent
-# The embedded simulator stays in, since it is what a rehearsal at home trains on.
-HOME_ONLY = ("report", "submission", "sim/env.py", "sim/drivers.py")
+HOME_ONLY = ("report", "submission", "sim/env.py")
 
 
 def source_files() -> dict[str, Path]:

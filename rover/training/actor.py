@@ -3,7 +3,7 @@
 import torch
 
 from rover import rules
-from rover.training.device import Replayed
+from rover.training.device import Replayed, pin, wait_for
 from rover.training.lane import Mailbox
 from rover.training.learner import Learner
 from rover.training.recurrence import Recurrence
@@ -22,6 +22,7 @@ class Actor:
         self._actions_sent = torch.from_numpy(mailbox.actions)
         self._rewards_sent = torch.from_numpy(mailbox.rewards)
         device, count = learner.device, len(mailbox.actions)
+        pin(device, self._obs_sent, self._news_sent, self._actions_sent)
         # On the CPU these are the mailbox itself, and copying to them does nothing.
         self._obs, self._news = self._obs_sent.to(device), self._news_sent.to(device)
         self._actions = self._actions_sent.to(device)
@@ -44,10 +45,11 @@ class Actor:
         self._step.zero_()
 
     def act(self) -> None:
-        self._obs.copy_(self._obs_sent)
-        self._news.copy_(self._news_sent)
+        self._obs.copy_(self._obs_sent, non_blocking=True)
+        self._news.copy_(self._news_sent, non_blocking=True)
         self._decide()
-        self._actions_sent.copy_(self._actions)
+        self._actions_sent.copy_(self._actions, non_blocking=True)
+        wait_for(self._learner.device)
 
     def end_segment(self) -> None:
         """Look once more, for the value to bootstrap from. The memory does not keep that look."""

@@ -21,6 +21,21 @@ def matmul_dtype(precision: str, device: torch.device) -> torch.dtype:
     return torch.bfloat16 if precision == "bfloat16" else torch.float32
 
 
+def pin(device: torch.device, *tensors: torch.Tensor) -> None:
+    """Let a GPU reach these host tensors directly, so that no core has to copy them."""
+    for tensor in tensors if device.type == "cuda" else ():
+        status = torch.cuda.cudart().cudaHostRegister(tensor.data_ptr(), tensor.nbytes, 0)
+        torch.cuda.check_error(int(status))
+
+
+def wait_for(device: torch.device) -> None:
+    """Sleep until a GPU has caught up. The usual wait spins, on a core that could simulate."""
+    if device.type == "cuda":
+        event = torch.cuda.Event(blocking=True)
+        event.record()
+        event.synchronize()
+
+
 class Replayed:
     """Calls `work`, which may touch only tensors that outlive it.
 
@@ -59,7 +74,7 @@ def _seconds_per_decision(device: torch.device, precision: str, slots: int) -> f
     for _ in range(5):
         start = time.perf_counter()
         training_pass()
-        memory.sum().item()  # waits for the device
+        wait_for(device)
         times.append(time.perf_counter() - start)
     return sorted(times)[2] / (steps * slots)
 

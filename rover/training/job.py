@@ -4,7 +4,7 @@ import ctypes
 import mmap
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from rover import rules
@@ -48,6 +48,9 @@ class Job:
     @property
     def policy_path(self) -> Path:
         return self.settings.output / rules.POLICY_NAME
+
+    def unmixed(self) -> "Job":
+        return replace(self, settings=replace(self.settings, invented=0.0))
 
     def export(self, policy: Policy) -> None:
         on_platform = self.settings.simulator == "contest"

@@ -44,7 +44,12 @@ class Lane:
     """Plays whole trials in segments, with the actions that it finds in its mailbox."""
 
     def __init__(
-        self, simulator: Simulator, mailbox: Mailbox, reward: Reward, random: np.random.Generator, replay: float = 0.0
+        self,
+        simulator: Simulator,
+        mailbox: Mailbox,
+        reward: Reward,
+        random: np.random.Generator,
+        replay: float,
     ) -> None:
         self.runner = TrialRunner(simulator, mailbox.obs)
         self._mailbox, self._reward, self._random = mailbox, reward, random
@@ -73,6 +78,7 @@ class Lane:
 
     def _start_trials(self, slots: NDArray[np.intp]) -> None:
         drawn = self._random.integers(worlds.TRAINING.start, worlds.TRAINING.stop, len(slots))
+        # Worlds that kill are rare and teach the most, so they come back.
         runner = self.runner
         again = (runner.attempts[slots] > 1) & (self._random.random(len(slots)) < self._replay)
         drawn = np.where(again, runner.worlds[slots], drawn)

@@ -20,6 +20,7 @@ from rover.training.checkpoint import Checkpoint, checkpoint_path
 from rover.training.job import Job, Pulse
 from rover.training.journal import Disk
 from rover.training.learner import Learner, first_policy
+from rover.training.mixing import may_mix
 from rover.training.settings import Settings
 from rover.training.supervisor import Crew, Work, supervise
 from rover.training.team import Team
@@ -35,11 +36,7 @@ def launch(work: Work, started: float, arguments: Sequence[str] | None = None) -
         signal.signal(number, lambda *_: setattr(pulse, "stop", True))
     under_torchrun = "TORCHELASTIC_RUN_ID" in os.environ
     team = Team.from_torchrun() if under_torchrun else Team()
-    settings, resumed = team.from_leader(read_settings(arguments) if team.leads else None) or (
-        None,
-        None,
-    )
-    assert settings is not None
+    settings, resumed = team.from_leader(lambda: read_settings(arguments))
     # Leaving Python takes a share of the time that loading it took, on a machine of any speed.
     exit_seconds = min(0.2 + 0.4 * (time.monotonic() - started), 5.0)
     hard_deadline = started + settings.seconds - exit_seconds
@@ -52,8 +49,12 @@ def launch(work: Work, started: float, arguments: Sequence[str] | None = None) -
         if team.leads:
             exits.enter_context(folder.claimed(settings.output))
             job = _open_output(job)
+        if not team.gather(may_mix(job)).all():
+            job = job.unmixed()
         if under_torchrun:
-            _work_under_torchrun(work, replace(job, exported=team.from_leader(job.exported)), team)
+            _work_under_torchrun(
+                work, replace(job, exported=team.from_leader(lambda: job.exported)), team
+            )
         else:
             crew = Crew(_choose_device(settings.device), settings.workers or usable_cores())
             supervise(work, job, crew, hard_deadline)
@@ -93,9 +94,6 @@ def new_job(
             f"--segment ({settings.segment}) must divide a trial's {decisions:g} decisions"
         )
     policy = first_policy(simulator.obs_dim, simulator.macros, settings.seed)
-    if settings.opt("init"):
-        with torch.no_grad():
-            torch.nn.init.orthogonal_(policy.agent.encoder[0].weight, gain=settings.opt("init"))
     if simulator.name == "contest":
         contest.check_network(policy.agent)
     state = Learner(policy, settings, torch.device("cpu"), torch.float32).state()

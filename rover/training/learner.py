@@ -23,6 +23,11 @@ FIRST_BIASES: dict[int, float] = {
     GAS | Control.HEATER: 0.0,
     Control.HEATER: 0.0,
     Control.LIDAR: 0.0,
+    Control.BRAKE: 0.0,
+    GAS | Control.REVERSE: 0.0,
+    Control.CLUTCH | Control.SHIFT_DOWN: 0.0,
+    Control.IGNITION: 0.0,
+    Control.PANEL: 0.0,
 }
 OTHER_BIAS = -1.0
 VALUE_SCALE_RATE = 0.05  # per rollout

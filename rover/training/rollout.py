@@ -31,11 +31,10 @@ class Batch:
             returns=scalars,
         )
 
-    def load(self, source: "Batch", first_slot: int) -> None:
-        """Fill these buffers from `source`'s slots, starting at `first_slot`."""
+    def load(self, source: "Batch", slots: slice) -> None:
+        """Fill these buffers from some of `source`'s slots."""
         for name, buffer in vars(self).items():
-            steps, slots = buffer.shape[:2]
-            buffer.copy_(getattr(source, name)[:steps, first_slot : first_slot + slots])
+            buffer.copy_(getattr(source, name)[: len(buffer), slots])
 
 
 class Rollout:

@@ -36,12 +36,17 @@ class Settings:
     leave_out: Fold | None = None
     """Train without one fold of the embedded simulator's biomes, to test transfer to it."""
 
+    invented: float = 0.4
+    """Share of slots that play invented biomes, which is what carries over to unseen worlds."""
+    replay: float = 0.7
+    """Chance that a world in which an attempt failed is played again."""
+
     slots: int | None = None
-    """Trials played at once on each core. None sizes it for the device."""
+    """Trials played at once on each core. None sizes it for the device and the budget."""
+    minibatches: int | None = None
+    """Optimiser steps per rollout. None sizes it for the device and the budget."""
     segment: int = 30
     """Decisions per rollout, which is how far gradients reach back. Must divide a trial."""
-    minibatches: int = 4
-    """Optimiser steps per rollout."""
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
     """Of the matrix products in training. auto takes bfloat16 where the hardware has it."""
 
@@ -49,33 +54,30 @@ class Settings:
     """Reward per metre driven, on top of 1 per metre added to the record."""
     crash_cost: float = 15.0
     """Charge, in metres, for an attempt that ends before the clock."""
-    crash_share: float = 0.1
+    crash_share: float = 0.5
     """A further charge, as a share of the distance that the crash throws away."""
-    gamma: float = 0.98
-    """Discount per decision."""
-    gae_lambda: float = 0.9
+    gamma: float = 0.975
+    """Discount per decision at first. A short horizon learns the basic skills fastest."""
+    final_gamma: float = 0.994
+    """What the discount rises to, as optimiser steps add up."""
+    gae_lambda: float = 0.8
     """How far advantages trust rewards over the critic, per decision."""
     clip: float = 0.2
     """PPO's limit on the change in an action's probability."""
-    value_weight: float = 0.5
+    value_weight: float = 2.0
     """Weight of the critic's loss."""
-    entropy: float = 0.01
-    """First weight of the entropy bonus, which falls linearly to 0."""
-    muon_rate: float = 0.01
+    exploration: float = 0.01
+    """First weight of the bonus for keeping every action in play. It falls linearly to 0."""
+    muon_rate: float = 0.015
     """Learning rate of the encoder's and the GRU's matrices."""
     adam_rate: float = 3e-3
     """Learning rate of the heads and biases."""
-    weight_decay: float = 0.0
+    weight_decay: float = 0.05
     """Shrinks the matrices by this share of their learning rate at each step."""
-    x: tuple[str, ...] = ()
-
-    def opt(self, name, default=0.0):
-        return float(dict(item.split("=") for item in self.x).get(name, default))
 
     @property
     def split(self) -> str:
-        known = f"without-{self.leave_out}" if self.leave_out else "train"
-        return f"{known}+{int(self.opt('known'))}" if self.opt("known") else known
+        return f"without-{self.leave_out}" if self.leave_out else "train"
 
     def validate(self) -> None:
         for name, (low, high) in _LIMITS.items():
@@ -83,27 +85,26 @@ class Settings:
         kind, _, index = self.device.partition(":")
         if self.device not in ("auto", "cpu", "cuda") and not (kind == "cuda" and index.isdigit()):
             raise RoverError(f"--device must be auto, cpu, cuda or cuda:N, not {self.device!r}")
-        if self.slots is not None and self.slots % self.minibatches:
-            raise RoverError(
-                f"--slots ({self.slots}) must be a multiple of --minibatches ({self.minibatches})"
-            )
 
 
 _LIMITS = {
     "seconds": (1, math.inf),
     "seed": (0, 2**63 - 1),
     "workers": (1, 256),
+    "invented": (0, 0.9),
+    "replay": (0, 0.99),
     "slots": (1, 2**16),
     "segment": (1, math.inf),
     "minibatches": (1, 256),
     "progress_pay": (0, math.inf),
     "crash_cost": (0, math.inf),
     "crash_share": (0, math.inf),
-    "gamma": (0, 1),
+    "gamma": (0, 0.9999),
+    "final_gamma": (0, 0.9999),
     "gae_lambda": (0, 1),
     "clip": (0, 1),
     "value_weight": (0, math.inf),
-    "entropy": (0, 1),
+    "exploration": (0, 1),
     "muon_rate": (0, 1),
     "adam_rate": (0, 1),
     "weight_decay": (0, 1),

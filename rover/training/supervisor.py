@@ -63,7 +63,12 @@ def supervise(work: Work, job: Job, crew: Crew, hard_deadline: float) -> None:
         if false_starts == MAX_FALSE_STARTS:
             raise RoverError(f"training cannot start: {failure}. {job.policy_path} is still valid.")
         if not trained or time.monotonic() - failed_at < HEALTHY_SECONDS:
-            crew = crew.fallback(trained)
+            guests = job.settings.simulator == "contest" and job.settings.invented
+            if guests and crew.device == "cpu":
+                log.warning("Training on the contest's simulator alone from here on.")
+                job = job.unmixed()
+            else:
+                crew = crew.fallback(trained)
         failed_at = time.monotonic()
         log.warning("Restarting from the last good state, since %s.", failure)
         job = _last_good_state(job)

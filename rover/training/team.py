@@ -2,9 +2,10 @@
 
 import os
 import socket
+from collections.abc import Callable
 from datetime import timedelta
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -53,8 +54,9 @@ class Team:
             dist.all_reduce(torch.from_numpy(everyone))
         return everyone
 
-    def from_leader(self, value: Value) -> Value:
-        box = [value]
+    def from_leader(self, find: Callable[[], Value]) -> Value:
+        """What `find` gives on rank 0, which alone calls it."""
+        box: list[Any] = [find() if self.leads else None]
         if self.size > 1:
             dist.broadcast_object_list(box)
         return box[0]

@@ -1,5 +1,6 @@
 """Builds one worker's learner, buffers and trials, sized for its device."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -18,13 +19,22 @@ from rover.training.device import matmul_dtype, require_faster
 from rover.training.job import Job
 from rover.training.lane import Lane, Mailbox, Reward
 from rover.training.learner import Learner
+from rover.training.mixing import open_for_training
 from rover.training.rollout import Rollout
 from rover.training.team import Team
 from rover.trials import HOLD
 from rover.weights import Policy
 
-CPU_SLOTS, GPU_SLOTS = 512, 1024  # per core
 NORMALISER_SAMPLE = 512  # observations per worker and rollout
+
+
+def batch_sizes(on_gpu: bool, budget: float) -> tuple[int, int]:
+    """Slots per core, and minibatches. A longer run can afford fewer, less noisy steps."""
+    if on_gpu:
+        return 2048, 8  # smaller batches leave the cores waiting on transfers
+    if budget < 300:
+        return 512, 4
+    return 1024, 4 if budget < 1200 else 2
 
 
 class Core:
@@ -35,7 +45,13 @@ class Core:
         # The tick count is in the seed so that a restart meets new worlds.
         random = np.random.default_rng((job.settings.seed, number, job.checkpoint.ticks))
         self.lanes = [
-            Lane(job.open_simulator(len(mailbox.obs)), mailbox, reward, random, job.settings.opt("replay"))
+            Lane(
+                open_for_training(job, len(mailbox.obs)),
+                mailbox,
+                reward,
+                random,
+                job.settings.replay,
+            )
             for mailbox in mailboxes
         ]
 
@@ -82,8 +98,9 @@ class Worker:
         self.settings, self.team, self.beat = settings, team, job.pulse.beat
         forked = job.cores > 1 or device.type == "cuda"
         groups = 2 if forked else 1
-        slots = settings.slots or (GPU_SLOTS if forked else CPU_SLOTS)
-        lane_slots = -(-slots // (groups * settings.minibatches)) * settings.minibatches
+        slots, minibatches = batch_sizes(forked, job.checkpoint.budget)
+        slots, self.minibatches = settings.slots or slots, settings.minibatches or minibatches
+        lane_slots = math.ceil(slots / (groups * self.minibatches)) * self.minibatches
         group_slots, obs_dim = lane_slots * job.cores, job.exported.agent.obs_dim
         self._mailboxes = [
             Mailbox.shared(group_slots, obs_dim, settings.segment) for _ in range(groups)
@@ -136,7 +153,8 @@ class Worker:
     def update_normaliser(self) -> None:
         """Take in a sample of every worker's present observations."""
         sample = RunningMeanStd(self.learner.agent.obs_dim)
-        sample.update(self._mailboxes[0].obs[:NORMALISER_SAMPLE])
+        obs = self._mailboxes[0].obs
+        sample.update(obs[:: math.ceil(len(obs) / NORMALISER_SAMPLE)])
         counts = np.full_like(sample.mean, sample.count)
         for mean, var, count in self.team.gather((sample.mean, sample.var, counts)):
             self.learner.normaliser.merge(mean, var, count[0])
