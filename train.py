@@ -29,7 +29,7 @@ from rover.training.timekeeper import Timekeeper
 from rover.training.worker import Worker
 
 DECAY_SHARE = 0.7  # learning rates fall linearly to nothing over this last part of the budget
-EARLY_STEPS = 1500  # of the optimiser; the basic skills are found within these
+EARLY_STEPS = 4000  # of the optimiser; sooner, a long horizon drowns the slow zones in noise
 DIAGNOSTICS = ("entropy", "kl", "clip_fraction", "value_loss")
 
 

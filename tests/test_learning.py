@@ -127,21 +127,24 @@ def test_the_same_seed_gives_the_same_weights_and_another_does_not():
 
 
 class Riddle(Toy):
-    """The first attempt shows a cue and goes nowhere. In the second, only the cued pedal drives."""
+    """The first attempt shows two cues and goes nowhere. In the second, they name the pedals that
+    drive, one after the other. The previous action, with three values, cannot carry both.
+    """
 
     def __init__(self, slots):
         super().__init__(slots, trial_ticks=48)
-        self.cue, self.second = np.zeros(slots, int), np.zeros(slots, bool)
+        self.cue, self.second = np.zeros((2, slots), int), np.zeros(slots, bool)
 
     def reset_at(self, slot, seed, trial_start, obs):
         self.x[slot], self.age[slot], self.second[slot] = 1.0, 0, not trial_start
         if trial_start:
-            self.cue[slot] = 1 + seed % 2
-        obs[:] = 1 / self.x_scale, self.cue[slot] * trial_start, 0, 0
+            self.cue[:, slot] = 1 + seed % 2, 1 + seed // 2 % 2
+        obs[:] = 1 / self.x_scale, *self.cue[:, slot] * trial_start, 0
 
     def step(self, words, obs, reward, terminated, truncated):
         self.age += 1
-        self.x += self.second & (self.age <= 8) & (words == self.cue)
+        wanted = np.where(self.age <= 8, *self.cue)
+        self.x += self.second & (self.age <= 16) & (words == wanted)
         terminated[:], truncated[:], reward[:], obs[:] = ~self.second & (self.age == 24), 0, 0, 0
         obs[:, 0] = self.x / self.x_scale
 
@@ -150,13 +153,13 @@ def test_the_trainer_learns_a_task_that_needs_memory_across_attempts():
     worker = make_worker(
         make_job(Riddle, segment=6, slots=64, crash_cost=0, crash_share=0, exploration=0.05)
     )
-    iterate(worker, train.Update(worker), 150)
+    iterate(worker, train.Update(worker), 250)
     policy = worker.learner.policy.snapshot()
     kept, wiped = (
         play(partial(PolicyDriver, policy, wipe), Riddle, range(32)) for wipe in (False, True)
     )
-    assert kept.mean() == pytest.approx(9)
-    assert wiped.mean() < 8
+    assert kept.mean() == pytest.approx(17)
+    assert wiped.mean() <= 15
 
 
 def test_a_nan_observation_does_not_stop_learning():

@@ -22,7 +22,7 @@ from rover.training.settings import Settings
 from rover.trials import HOLD, Actions, Floats, TrialRunner
 from rover.weights import Policy
 
-SLOTS, STEPS, MINIBATCHES, RATE = 256, 30, 4, 2e-3
+SLOTS, STEPS, MINIBATCHES, RATE = 256, 30, 4, 3e-3  # the best score of four pairs tried
 
 
 def network_inputs(layout: Policy, runner: TrialRunner) -> Floats:
@@ -113,6 +113,7 @@ def train(seed: int) -> Iterator[tuple[int, Callable[[], Callable[[], Driver]]]]
     while True:
         model.learn(SLOTS * STEPS, reset_num_timesteps=False, log_interval=10**9)
         trials.layout.normaliser.update(trials.runner.obs)
+        model.policy.action_dist.distribution = None  # its autograd graph cannot be copied
         yield (
             model.num_timesteps * HOLD,
             lambda: partial(Sb3Driver, copy.deepcopy(model.policy), trials.layout.snapshot()),

@@ -58,7 +58,7 @@ class Settings:
     """A further charge, as a share of the distance that the crash throws away."""
     gamma: float = 0.975
     """Discount per decision at first. A short horizon learns the basic skills fastest."""
-    final_gamma: float = 0.994
+    final_gamma: float = 0.993
     """What the discount rises to, as optimiser steps add up."""
     gae_lambda: float = 0.8
     """How far advantages trust rewards over the critic, per decision."""
