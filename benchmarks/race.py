@@ -36,7 +36,12 @@ from rover.training.journal import METRICS_NAME, read_metrics
 TARGET = 150.0  # m
 SNAPSHOTS = (0.05, 0.075, 0.1, 0.125, 0.15, 0.2, 0.25, 0.35, 0.5, 0.65, 0.8, 1.0)  # of the budget
 COURSES = Courses("embedded")
-NAMES = {"ours": "this trainer", "sb3": "sb3-contrib RecurrentPPO", "starter": "starter's PPO"}
+NAMES = {
+    "ours": "this trainer",
+    "sb3": "RecurrentPPO, two LSTMs",
+    "sb3_shared": "RecurrentPPO, one LSTM",
+    "starter": "starter's PPO",
+}
 Snapshot = tuple[float, int, Callable[[], Driver]]  # seconds, ticks, and how to play it
 
 

@@ -1,6 +1,7 @@
 """The machine's cores. This file is imported before torch, so it must stay light."""
 
 import os
+from contextlib import suppress
 
 
 def use_one_thread_per_task() -> None:
@@ -11,6 +12,16 @@ def use_one_thread_per_task() -> None:
     """
     for name in ("OMP_THREAD_LIMIT", "OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
         os.environ[name] = "1"
+
+
+def stop_preempting() -> None:
+    """When this thread, or one that it starts, wakes up, let it wait for its turn on the core.
+
+    With every core busy, a woken thread otherwise displaces the one that woke it, and that one is
+    usually what the others are waiting for.
+    """
+    with suppress(AttributeError, OSError):  # only Linux offers it
+        os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
 
 
 def usable_cores() -> int:

@@ -20,6 +20,8 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from rover.machine import stop_preempting
+
 Held = TypeVar("Held")
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -96,6 +98,7 @@ class Helper(Generic[Held]):
 
 
 def _serve(held: object, pipe: Connection) -> None:
+    stop_preempting()
     while True:
         function, arguments = pipe.recv()
         pipe.send(function(held, *arguments))

@@ -15,7 +15,11 @@ import tyro
 
 
 def main(
-    peer: Literal["sb3", "starter"], output: Path, seed: int, threads: int, times: list[float]
+    peer: Literal["sb3", "sb3_shared", "starter"],
+    output: Path,
+    seed: int,
+    threads: int,
+    times: list[float],
 ) -> None:
     """Take a snapshot at each of `times`, in seconds since the process began, and then stop."""
     torch.set_num_threads(threads)

@@ -22,7 +22,8 @@ from rover.training.settings import Settings
 from rover.trials import HOLD, Actions, Floats, TrialRunner
 from rover.weights import Policy
 
-SLOTS, STEPS, MINIBATCHES, RATE = 256, 30, 4, 3e-3  # the best score of four pairs tried
+SLOTS, STEPS, MINIBATCHES, RATE = 256, 30, 4, 3e-3  # the best score among those tried
+REWARD_SCALE = 0.1  # sb3 does not normalise value targets
 
 
 def network_inputs(layout: Policy, runner: TrialRunner) -> Floats:
@@ -56,7 +57,7 @@ class Trials(VecEnv):
         reward = training_reward(self.runner.step(self._actions), self.runner, self._settings)
         over = self.runner.trial_over
         restart_finished(self.runner, self._random)
-        return network_inputs(self.layout, self.runner), reward, over, [{}] * SLOTS
+        return network_inputs(self.layout, self.runner), REWARD_SCALE * reward, over, [{}] * SLOTS
 
     def _nothing(self, *_: Any, **__: Any) -> Any:
         return [None] * SLOTS
@@ -85,15 +86,20 @@ class Sb3Driver:
         return actions
 
 
-def train(seed: int) -> Iterator[tuple[int, Callable[[], Callable[[], Driver]]]]:
-    """After each update, yields the ticks so far and a way to take a snapshot."""
+def train(
+    seed: int, shared: bool = False
+) -> Iterator[tuple[int, Callable[[], Callable[[], Driver]]]]:
+    """After each update, yields the ticks so far and a way to take a snapshot.
+
+    With `shared`, the critic reads the actor's memory: faster, but it learns less.
+    """
     trials, ours = Trials(seed), Settings()
     network: dict[str, Any] = {
         "features_extractor_class": Encoder,
         "lstm_hidden_size": rules.HIDDEN_SIZE,
         "net_arch": [],
-        "shared_lstm": True,
-        "enable_critic_lstm": False,
+        "shared_lstm": shared,
+        "enable_critic_lstm": not shared,
     }
     model = RecurrentPPO(
         "MlpLstmPolicy",

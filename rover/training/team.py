@@ -13,6 +13,8 @@ import torch.distributed as dist
 from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
+from rover.machine import stop_preempting
+
 Value = TypeVar("Value")
 PATIENCE = timedelta(seconds=180)  # covers a peer's first compilation on a slow machine
 
@@ -26,11 +28,13 @@ class Team:
         """Meet through a file, and talk over loopback alone."""
         if size > 1:
             os.environ["GLOO_SOCKET_IFNAME"] = socket.if_indextoname(1)
+            stop_preempting()
             dist.init_process_group("gloo", meeting_place.as_uri(), PATIENCE, size, rank)
         return cls(rank, size)
 
     @classmethod
     def from_torchrun(cls) -> "Team":
+        stop_preempting()
         dist.init_process_group("gloo", timeout=PATIENCE)
         return cls(dist.get_rank(), dist.get_world_size())
 
