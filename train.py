@@ -105,11 +105,8 @@ class Update:
 
     def __call__(self, progress: float) -> dict[str, float]:
         """Learn from the rollout, with the schedules at `progress` (0 to 1) through the budget."""
-        worker, settings, optimiser = (
-            self.worker,
-            self.worker.settings,
-            self.worker.learner.optimiser,
-        )
+        worker = self.worker
+        settings, optimiser = worker.settings, worker.learner.optimiser
         optimiser.rate_scale.fill_(min(1.0, (1 - progress) / DECAY_SHARE))
         gamma = discount(float(optimiser.state["steps"]), settings)
         # A longer horizon makes advantages noisier, and the same bonus would then weigh more.
@@ -128,20 +125,14 @@ class Update:
             worker.beat()
         if skipped == worker.minibatches:
             raise FloatingPointError("no minibatch gave a finite gradient")
-        means = dict(
-            zip(DIAGNOSTICS, (self.diagnostics / worker.minibatches).tolist(), strict=True)
-        )
-        return means | {"explained_variance": explained_variance, "skipped_steps": skipped}
+        means = zip(DIAGNOSTICS, (self.diagnostics / worker.minibatches).tolist(), strict=True)
+        return dict(means) | {"explained_variance": explained_variance, "skipped_steps": skipped}
 
     def _set_targets(self, gamma: float) -> float:
         """Set advantages and returns, normalised over all workers. Returns explained variance."""
         rollout, learner, settings = self.worker.rollout, self.worker.learner, self.worker.settings
         advantage = advantages(
-            rollout.rewards,
-            rollout.values,
-            rollout.trial_ended,
-            gamma,
-            settings.gae_lambda,
+            rollout.rewards, rollout.values, rollout.trial_ended, gamma, settings.gae_lambda
         )
         returns = advantage + rollout.values[:-1]
         both = torch.stack((advantage, returns)).flatten(1).double()

@@ -26,3 +26,5 @@ def clear_errors() -> Iterator[None]:
         yield
     except (RoverError, OSError) as error:
         sys.exit(f"error: {error}")
+    except KeyboardInterrupt:
+        sys.exit(130)

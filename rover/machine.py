@@ -24,6 +24,14 @@ def stop_preempting() -> None:
         os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
 
 
+def keep_to_own_core(rank: int, size: int) -> None:
+    """Where `size` workers exactly fill the cores, stop them from swapping places and caches."""
+    with suppress(AttributeError, OSError):  # only Linux offers it
+        cores = sorted(os.sched_getaffinity(0))
+        if len(cores) == size:
+            os.sched_setaffinity(0, [cores[rank]])
+
+
 def usable_cores() -> int:
     """The container's CPU quota or the affinity mask, whichever is smaller; not the host's size."""
     from joblib import cpu_count

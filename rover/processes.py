@@ -3,6 +3,7 @@
 Threads would be simpler, but the many short NumPy calls between ticks make them queue for the GIL.
 """
 
+import atexit
 import mmap
 import multiprocessing
 import operator
@@ -45,6 +46,7 @@ def fork(work: Callable[[], object], name: str) -> BaseProcess:
 
     process = multiprocessing.get_context("fork").Process(target=run, name=name)
     process.start()
+    atexit.register(process.kill)  # the same, for a parent that is no fork
     return process
 
 

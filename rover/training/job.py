@@ -11,7 +11,7 @@ from rover import rules
 from rover.simulator import Simulator
 from rover.training.checkpoint import Checkpoint
 from rover.training.settings import Settings
-from rover.weights import Exporter, Policy
+from rover.weights import Exporter, Policy, load
 
 
 class Pulse(ctypes.Structure):
@@ -48,6 +48,11 @@ class Job:
     @property
     def policy_path(self) -> Path:
         return self.settings.output / rules.POLICY_NAME
+
+    def with_exported_file(self) -> "Job":
+        """With `exported` read back from the output folder."""
+        agent = self.exported.agent
+        return replace(self, exported=load(self.policy_path, agent.obs_dim, agent.action_dim))
 
     def unmixed(self) -> "Job":
         return replace(self, settings=replace(self.settings, invented=0.0))

@@ -11,7 +11,7 @@ from dataclasses import replace
 import torch
 import tyro
 
-from rover import contest, rules, weights
+from rover import contest, rules
 from rover.errors import RoverError
 from rover.machine import usable_cores
 from rover.simulator import Courses, Simulator, choose_simulator
@@ -52,9 +52,7 @@ def launch(work: Work, started: float, arguments: Sequence[str] | None = None) -
         if not team.gather(may_mix(job)).all():
             job = job.unmixed()
         if under_torchrun:
-            _work_under_torchrun(
-                work, replace(job, exported=team.from_leader(lambda: job.exported)), team
-            )
+            _work_under_torchrun(work, job, team)
         else:
             crew = Crew(_choose_device(settings.device), settings.workers or usable_cores())
             supervise(work, job, crew, hard_deadline)
@@ -113,8 +111,7 @@ def new_job(
 def _open_output(job: Job) -> Job:
     """Leave a valid policy and a checkpoint in the output folder before any training."""
     if job.settings.resume and job.policy_path.exists():
-        agent = job.exported.agent
-        return replace(job, exported=weights.load(job.policy_path, agent.obs_dim, agent.action_dim))
+        return job.with_exported_file()
     if not job.settings.resume:
         folder.set_aside(job.settings.output)
     job.export(job.exported)
@@ -141,8 +138,9 @@ def _work_under_torchrun(work: Work, job: Job, team: Team) -> None:
     if device != "cpu":
         share = job.settings.workers or usable_cores() // int(os.environ["LOCAL_WORLD_SIZE"])
         cores = max(1, int(team.gather(share).min()))
-    work(
-        replace(job, settings=replace(job.settings, device=device), device=device, cores=cores),
-        team,
+    settings, exported = (
+        replace(job.settings, device=device),
+        team.from_leader(lambda: job.exported),
     )
+    work(replace(job, settings=settings, exported=exported, device=device, cores=cores), team)
     team.leave()

@@ -10,7 +10,6 @@ from multiprocessing.connection import wait
 from multiprocessing.process import BaseProcess
 from pathlib import Path
 
-from rover import weights
 from rover.errors import RoverError
 from rover.processes import fork
 from rover.training.checkpoint import Checkpoint, checkpoint_path
@@ -75,9 +74,8 @@ def supervise(work: Work, job: Job, crew: Crew, hard_deadline: float) -> None:
 
 
 def _last_good_state(job: Job) -> Job:
-    agent = job.exported.agent
     try:
-        job = replace(job, exported=weights.load(job.policy_path, agent.obs_dim, agent.action_dim))
+        job = job.with_exported_file()
         return replace(job, checkpoint=Checkpoint.load(checkpoint_path(job.settings.output)))
     except (RoverError, OSError) as error:
         log.warning("Going back to the state before it: %s", error)

@@ -13,7 +13,7 @@ import torch.distributed as dist
 from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
-from rover.machine import stop_preempting
+from rover.machine import keep_to_own_core, stop_preempting
 
 Value = TypeVar("Value")
 PATIENCE = timedelta(seconds=180)  # covers a peer's first compilation on a slow machine
@@ -28,6 +28,7 @@ class Team:
         """Meet through a file, and talk over loopback alone."""
         if size > 1:
             os.environ["GLOO_SOCKET_IFNAME"] = socket.if_indextoname(1)
+            keep_to_own_core(rank, size)
             stop_preempting()
             dist.init_process_group("gloo", meeting_place.as_uri(), PATIENCE, size, rank)
         return cls(rank, size)

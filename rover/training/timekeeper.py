@@ -17,6 +17,7 @@ log = logging.getLogger(__name__)
 CHECKPOINT_SECONDS = 3.0  # the most training that a crash can cost
 FIRST_EXPORT_SECONDS = 3.0
 LONGEST_EXPORT_GAP = 120.0
+FEWEST_TRIALS = 8  # per core; fewer would be no quicker
 
 
 class Timekeeper:
@@ -29,8 +30,8 @@ class Timekeeper:
         self._budget = job.checkpoint.budget
         self._selector = Selector(job.exported, worker.score)
         # Per core. Together, selection takes about 4% of the budget.
-        self._regular_trials = int(np.clip(settings.seconds / 3, 8, 256))
-        self._final_trials = int(np.clip(settings.seconds, 8, 1024))
+        self._regular_trials = int(np.clip(settings.seconds / 3, FEWEST_TRIALS, 256))
+        self._final_trials = int(np.clip(settings.seconds, FEWEST_TRIALS, 1024))
         self._export_gap = float(np.clip(settings.seconds / 5, 2, LONGEST_EXPORT_GAP))
         self._journal = None
         if worker.team.leads:
@@ -90,11 +91,9 @@ class Timekeeper:
         self._save(finished=not stopped)
         # After a signal a kill may follow within seconds, so the last comparison is the short one.
         trials = min(self._regular_trials, 64) if stopped else self._final_trials
-        if self._selector.trial_seconds:
-            affordable = (self._job.deadline - time.monotonic()) / (
-                2 * self._selector.trial_seconds
-            )
-            trials = int(self._team.gather(np.clip(affordable, 1, trials)).min())
+        if pair_seconds := 2 * self._selector.trial_seconds:
+            affordable = (self._job.deadline - time.monotonic()) / pair_seconds
+            trials = int(self._team.gather(np.clip(affordable, FEWEST_TRIALS, trials)).min())
         score = self._export(trials)
         if self._journal:
             self._journal.close()
@@ -125,11 +124,8 @@ class Timekeeper:
         if not all(np.isfinite(array).all() for array in state.values()):
             raise FloatingPointError("the learner's state is no longer finite")
         if self._team.leads:
-            settings, path = (
-                self._job.checkpoint.settings,
-                checkpoint_path(self._job.settings.output),
-            )
+            settings = self._job.checkpoint.settings
+            path = checkpoint_path(self._job.settings.output)
+            now = Checkpoint(state, settings, self._seconds(), self._budget, self._ticks, finished)
             with self.phase("checkpoint"), self._disk.writing(str(path)):
-                Checkpoint(
-                    state, settings, self._seconds(), self._budget, self._ticks, finished
-                ).save(path)
+                now.save(path)
