@@ -119,7 +119,7 @@ def train(
     while True:
         model.learn(SLOTS * STEPS, reset_num_timesteps=False, log_interval=10**9)
         trials.layout.normaliser.update(trials.runner.obs)
-        model.policy.action_dist.distribution = None  # its autograd graph cannot be copied
+        del model.policy.action_dist.distribution  # its autograd graph cannot be copied
         yield (
             model.num_timesteps * HOLD,
             lambda: partial(Sb3Driver, copy.deepcopy(model.policy), trials.layout.snapshot()),
