@@ -20,8 +20,8 @@ def by_biome(trials: Sequence[Trial]) -> dict[str, BiomeTotals]:
     """Totals over all trials, most time first. Empty on the contest's simulator."""
     totals: dict[str, BiomeTotals] = defaultdict(BiomeTotals)
     for trial in trials:
-        counts = np.bincount(trial.zone_indices)
-        metres = np.bincount(trial.zone_indices, trial.progress)
+        indices = trial.zone_indices
+        counts, metres = np.bincount(indices), np.bincount(indices, trial.progress)
         for zone, count, driven in zip(trial.zones, counts, metres, strict=False):
             totals[zone.biome].seconds += count * DECISION_SECONDS
             totals[zone.biome].metres += driven

@@ -28,7 +28,7 @@ from rover.training.team import Team
 log = logging.getLogger(__name__)
 
 
-def launch(work: Work, started: float, arguments: Sequence[str] | None = None) -> None:
+def launch(work: Work, started: float) -> None:
     """Run `work` on every worker. `started` is when the process began, on the monotonic clock."""
     logging.basicConfig(level=logging.INFO, format="%(message)s")
     pulse = Pulse.shared()
@@ -36,7 +36,7 @@ def launch(work: Work, started: float, arguments: Sequence[str] | None = None) -
         signal.signal(number, lambda *_: setattr(pulse, "stop", True))
     under_torchrun = "TORCHELASTIC_RUN_ID" in os.environ
     team = Team.from_torchrun() if under_torchrun else Team()
-    settings, resumed = team.from_leader(lambda: read_settings(arguments))
+    settings, resumed = team.from_leader(read_settings)
     # Leaving Python takes a share of the time that loading it took, on a machine of any speed.
     exit_seconds = min(0.2 + 0.4 * (time.monotonic() - started), 5.0)
     hard_deadline = started + settings.seconds - exit_seconds
@@ -62,7 +62,7 @@ def launch(work: Work, started: float, arguments: Sequence[str] | None = None) -
         log.info("Policy: %s", job.policy_path)
 
 
-def read_settings(arguments: Sequence[str] | None) -> tuple[Settings, Checkpoint | None]:
+def read_settings(arguments: Sequence[str] | None = None) -> tuple[Settings, Checkpoint | None]:
     settings, resumed = tyro.cli(Settings, args=arguments), None
     if settings.resume:
         resumed = Checkpoint.load(checkpoint_path(settings.output))
