@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from gymnasium import spaces
 from sb3_contrib import RecurrentPPO
+from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from stable_baselines3.common.vec_env import VecEnv
 
@@ -115,6 +116,7 @@ def train(
         seed=seed,
         device="cpu",
     )
+    model.set_logger(Logger(None, []))  # or every `learn` leaves a temporary folder behind
     model.policy.action_net.bias.data = first_biases(rules.MACROS)
     while True:
         model.learn(SLOTS * STEPS, reset_num_timesteps=False, log_interval=10**9)
