@@ -20,6 +20,7 @@ from rover.errors import clear_errors
 from rover.training.device import Replayed
 from rover.training.job import Job
 from rover.training.launch import launch
+from rover.training.learner import exploration_prior
 from rover.training.recurrence import Recurrence
 from rover.training.reward import training_reward
 from rover.training.rollout import Batch
@@ -29,7 +30,6 @@ from rover.training.timekeeper import Timekeeper
 from rover.training.worker import Worker
 
 DECAY_SHARE = 0.7  # learning rates fall linearly to nothing over this last part of the budget
-EARLY_STEPS = 4000  # of the optimiser; sooner, a long horizon drowns the slow zones in noise
 DIAGNOSTICS = ("entropy", "kl", "clip_fraction", "value_loss")
 
 
@@ -46,12 +46,6 @@ def collect(worker: Worker) -> None:
     for group in worker.groups:
         group.wait()
         group.actor.end_segment()
-
-
-def discount(steps: float, settings: Settings) -> float:
-    """After `EARLY_STEPS`, the horizon 1 / (1 - gamma) grows in proportion to the steps taken."""
-    growth = max(1.0, steps / EARLY_STEPS)
-    return max(settings.gamma, min(1 - (1 - settings.gamma) / growth, settings.final_gamma))
 
 
 def advantages(
@@ -72,7 +66,12 @@ def advantages(
 
 
 def ppo_loss(
-    log_probs: Tensor, values: Tensor, batch: Batch, exploration: Tensor, settings: Settings
+    log_probs: Tensor,
+    values: Tensor,
+    batch: Batch,
+    exploration: Tensor,
+    prior: Tensor,
+    settings: Settings,
 ) -> tuple[Tensor, Tensor]:
     """The loss and its `DIAGNOSTICS`, from log-probabilities [actions, n] and values [n]."""
     log_ratio = log_probs.gather(0, batch.actions.view(1, -1))[0] - batch.log_probs.flatten()
@@ -80,10 +79,12 @@ def ppo_loss(
     clipped = ratio.clamp(1 - settings.clip, 1 + settings.clip)
     policy_loss = -torch.minimum(ratio * advantage, clipped * advantage).mean()
     value_loss = 0.5 * (values - batch.returns.flatten()).square().mean()
-    entropy = -(log_probs.exp() * log_probs).sum(0).mean()
-    # Entropy stops caring about an action once it is rare. The mean log-probability does not, and
-    # keeps alive the rare presses that skills such as restarting the engine are built from.
-    variety = entropy + log_probs.mean()
+    probs = log_probs.exp()
+    entropy = -(probs * log_probs).sum(0).mean()
+    # Up to a constant, minus the KL divergence from the prior, taken both ways. The first way stops
+    # caring about an action once it is rare. The second does not, and keeps alive the rare presses
+    # that skills such as restarting the engine are built from.
+    variety = entropy + (prior @ probs).mean() + (prior.softmax(0) @ log_probs).mean()
     loss = policy_loss + settings.value_weight * value_loss - exploration * variety
     with torch.no_grad():
         kl, clip_fraction = (ratio - 1 - log_ratio).mean(), (ratio != clipped).float().mean()
@@ -99,6 +100,7 @@ class Update:
         self.minibatch = Batch.empty(learner.trunk, rollout.steps, slots)
         self.recurrence = Recurrence(learner.trunk, rollout.steps, slots)
         self.exploration = torch.zeros((), device=learner.device)
+        self.prior = exploration_prior(worker.macros).to(learner.device)
         self.diagnostics = torch.zeros(len(DIAGNOSTICS), device=learner.device)
         self.find_gradient = Replayed(self._find_gradient, learner.device)
         self.step = Replayed(learner.step, learner.device)
@@ -108,11 +110,8 @@ class Update:
         worker = self.worker
         settings, optimiser = worker.settings, worker.learner.optimiser
         optimiser.rate_scale.fill_(min(1.0, (1 - progress) / DECAY_SHARE))
-        gamma = discount(float(optimiser.state["steps"]), settings)
-        # A longer horizon makes advantages noisier, and the same bonus would then weigh more.
-        shortness = (1 - gamma) / (1 - settings.gamma)
-        self.exploration.fill_(settings.exploration * shortness * (1 - progress))
-        explained_variance = self._set_targets(gamma)
+        self.exploration.fill_(settings.exploration * (1 - progress))
+        explained_variance = self._set_targets()
         self.diagnostics.zero_()
         skipped = 0
         for first in range(worker.minibatches):
@@ -128,11 +127,15 @@ class Update:
         means = zip(DIAGNOSTICS, (self.diagnostics / worker.minibatches).tolist(), strict=True)
         return dict(means) | {"explained_variance": explained_variance, "skipped_steps": skipped}
 
-    def _set_targets(self, gamma: float) -> float:
+    def _set_targets(self) -> float:
         """Set advantages and returns, normalised over all workers. Returns explained variance."""
         rollout, learner, settings = self.worker.rollout, self.worker.learner, self.worker.settings
         advantage = advantages(
-            rollout.rewards, rollout.values, rollout.trial_ended, gamma, settings.gae_lambda
+            rollout.rewards,
+            rollout.values,
+            rollout.trial_ended,
+            settings.gamma,
+            settings.gae_lambda,
         )
         returns = advantage + rollout.values[:-1]
         both = torch.stack((advantage, returns)).flatten(1).double()
@@ -148,7 +151,7 @@ class Update:
         memory = self.recurrence(batch.inputs, batch.memory[0])
         log_probs, values = learner.heads(memory.flatten(0, 1))
         loss, diagnostics = ppo_loss(
-            log_probs, values, batch, self.exploration, self.worker.settings
+            log_probs, values, batch, self.exploration, self.prior, self.worker.settings
         )
         learner.optimiser.gradient.zero_()
         torch.autograd.backward(loss)

@@ -13,6 +13,7 @@ TICKS_PER_SECOND = 60
 TICKS_PER_DECISION = 8
 TRIAL_TICKS = 7200
 REWARD_GAMMA = 0.9995  # per tick, within one decision
+REWARD_PER_COST = 0.01  # a tick earns its metres, less this much of the battery that it spent
 FRONTIER_BONUS = 2.0  # per metre added to the trial's record
 START_X = 1.0
 FINISH_X = 800.0

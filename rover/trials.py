@@ -27,6 +27,7 @@ class Outcome:
     x: Floats  # m, before any respawn
     progress: Floats  # change in X within the attempt
     record_gain: Floats  # metres added to the trial's record
+    energy: Floats  # battery spent, judged from the reward; 0 at an ending, whose reward hides it
     failed: Flags  # the attempt ended short of the finish, with time on the clock
 
 
@@ -104,6 +105,9 @@ class TrialRunner:
             time_left = self.ticks[slot] + last + 1 < self.simulator.trial_ticks
             failed[slot] = time_left and x[last, slot] < rules.FINISH_X
 
+        progress = x[-1] - x_before
+        energy = (progress - rewards.sum(axis=0)) / np.float32(rules.REWARD_PER_COST)
+        energy[ended] = 0.0
         records[0] = self.record
         for tick in range(held):
             np.maximum(records[tick], x[tick], out=records[tick + 1])
@@ -115,7 +119,7 @@ class TrialRunner:
         for slot in ended:
             if self.ticks[slot] < self.simulator.trial_ticks:
                 self._spawn(slot)
-        return Outcome(x[-1].copy(), x[-1] - x_before, records[-1] - records[0], failed)
+        return Outcome(x[-1].copy(), progress, records[-1] - records[0], energy, failed)
 
     def _hold(self, actions: Actions, cut_holds: bool) -> int:
         """Run the decision's ticks, and return how many there were."""

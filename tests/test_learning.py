@@ -12,6 +12,7 @@ from helpers import Toy, iterate, lively_policy, make_job, make_worker
 import train
 from agent import Agent
 from rover.scoring import PolicyDriver, play
+from rover.sim.core import EmbeddedSimulator
 from rover.training.optimiser import Optimiser
 from rover.training.reward import training_reward
 from rover.training.selection import Selector
@@ -166,7 +167,7 @@ def test_a_nan_observation_does_not_stop_learning():
     class Glitchy(Toy):
         def step(self, words, obs, reward, *flags):
             super().step(words, obs, reward, *flags)
-            obs[0, 1], obs[1], reward[2] = np.nan, np.nan, np.inf
+            obs[0, 1], obs[1:2], reward[2:3] = np.nan, np.nan, np.inf
 
     worker = make_worker(make_job(Glitchy, segment=10))
     iterate(worker, train.Update(worker), 3)
@@ -229,29 +230,38 @@ def test_a_worse_policy_never_replaces_a_better_one():
     assert selector.best is better
 
 
-def test_the_horizon_starts_short_and_grows_to_its_limit():
-    settings = Settings(gamma=0.9, final_gamma=0.99)
-    steps = train.EARLY_STEPS * np.array([0, 1, 2, 100])
-    assert [train.discount(count, settings) for count in steps] == pytest.approx(
-        [0.9, 0.9, 0.95, 0.99]
-    )
-
-
 def test_a_crash_costs_the_distance_thrown_away_up_to_what_time_could_add():
     runner = TrialRunner(Toy(3, trial_ticks=7200))
     runner.ticks[:] = 600, 600, 6900
-    outcome = Outcome(
-        np.full(3, 100.0), np.ones(3), np.full(3, 0.25), np.array([False, True, True])
-    )
+    failed = np.array([False, True, True])
+    outcome = Outcome(np.full(3, 100.0), np.ones(3), np.full(3, 0.25), np.zeros(3), failed)
     settings = Settings(progress_pay=0.5, crash_cost=10, crash_share=0.5)
     assert training_reward(outcome, runner, settings).tolist() == [0.75, 0.75 - 60, 0.75 - 15]
 
 
-@pytest.mark.parametrize(("life", "comes_back"), [(43, True), (999, False)])
-def test_only_worlds_with_a_failed_attempt_come_back(life, comes_back):
-    worker = make_worker(make_job(partial(Toy, life=life), segment=20, slots=64, replay=0.5))
-    runner = worker.cores[0]._held.lanes[0].runner
-    first = runner.worlds.copy()
-    train.collect(worker)
-    worker.turn_over()
-    assert (runner.worlds == first).mean() == pytest.approx(0.5 * comes_back, abs=0.2 * comes_back)
+def test_spending_energy_costs_and_gaining_it_earns_nothing():
+    zero, energy = np.zeros(3), np.array([0.5, -2, 99])
+    outcome, runner = Outcome(zero, zero, zero, energy, zero > 0), TrialRunner(Toy(3))
+    assert training_reward(outcome, runner, Settings(energy_price=2)).tolist() == [-1, 0, -10]
+
+
+def test_energy_has_no_price_where_the_reward_has_another_form(caplog):
+    class Stingy(EmbeddedSimulator):
+        def step(self, words, obs, reward, *flags):
+            super().step(words, obs, reward, *flags)
+            reward /= 2
+
+    assert make_job().settings.energy_price > 0
+    for simulator in (Stingy, Toy):
+        assert make_job(simulator, segment=10).settings.energy_price == 0
+    assert caplog.text.count("not priced") == 2
+
+
+def test_with_nothing_to_gain_the_policy_leaves_the_heater_off():
+    class Indifferent(Toy):
+        macros = (1, 4097)
+
+    worker = make_worker(make_job(Indifferent, segment=10, slots=64, exploration=1))
+    worker.learner.agent.actor.bias.data = torch.tensor([0.0, 1.0])
+    iterate(worker, train.Update(worker), 60)
+    assert worker.rollout.batch.actions.float().mean() < 0.3  # a plain bonus would give a half

@@ -1,6 +1,8 @@
 """Whatever happens to a run, it leaves a valid file and no process."""
 
 import errno
+import hashlib
+import json
 import os
 import random
 import shutil
@@ -198,14 +200,14 @@ def test_resume_defaults_to_the_budget_that_was_left(finished_run, tmp_path):
 
 def test_bad_checkpoints_are_refused_by_cause(finished_run, tmp_path):
     path, good = checkpoint_path(tmp_path), checkpoint_path(finished_run).read_bytes()
-    newer = safetensors.numpy.save({}, {"format": "rover-checkpoint", "version": "2"})
+    newer = safetensors.numpy.save({}, {"format": "rover-checkpoint", "version": "3"})
     with pytest.raises(RoverError, match="no checkpoint"):
         Checkpoint.load(path)
     for content, cause in (
         (good[:-9], "cannot resume"),
         (good[:-1] + bytes([good[-1] ^ 1]), "corrupt"),
         ((finished_run / "policy.safetensors").read_bytes(), "not a checkpoint"),
-        (newer, "version 2"),
+        (newer, "version 3"),
         (bytes(17 * 2**20), "too large"),
     ):
         path.write_bytes(content)
@@ -213,7 +215,7 @@ def test_bad_checkpoints_are_refused_by_cause(finished_run, tmp_path):
             Checkpoint.load(path)
 
 
-def test_a_version_1_checkpoint_keeps_its_layout(finished_run):
+def test_a_version_2_checkpoint_keeps_its_layout(finished_run):
     """If this fails, stored checkpoints no longer open: raise VERSION and migrate them."""
     checkpoint = Checkpoint.load(checkpoint_path(finished_run))
     extra = checkpoint.state.keys() - load_policy(finished_run).arrays().keys()
@@ -223,10 +225,26 @@ def test_a_version_1_checkpoint_keeps_its_layout(finished_run):
         "value.spread",
         "rms.count",
     }
-    saved = "seed simulator leave_out invented replay slots minibatches segment progress_pay "
-    saved += "crash_cost crash_share gamma final_gamma gae_lambda clip value_weight exploration "
-    saved += "muon_rate adam_rate weight_decay"
+    saved = "seed simulator leave_out invented slots minibatches segment progress_pay "
+    saved += "crash_cost crash_share gamma gae_lambda clip value_weight exploration "
+    saved += "energy_price muon_rate adam_rate weight_decay"
     assert checkpoint.settings.keys() >= set(saved.split())
+
+
+def test_a_version_1_checkpoint_resumes_with_the_reward_that_it_had(finished_run, tmp_path):
+    now = Checkpoint.load(checkpoint_path(finished_run))
+    settings = {name: value for name, value in now.settings.items() if name != "energy_price"}
+    totals = {"seconds": now.seconds, "budget": now.budget, "ticks": now.ticks, "finished": True}
+    text = json.dumps({"settings": settings | {"replay": 0.7, "final_gamma": 0.993}} | totals)
+    tensors = b"".join(name.encode() + now.state[name].tobytes() for name in sorted(now.state))
+    metadata = {"format": "rover-checkpoint", "version": "1", "run": text}
+    metadata["sha256"] = hashlib.sha256(text.encode() + tensors).hexdigest()
+    safetensors.numpy.save_file(now.state, checkpoint_path(tmp_path), metadata)
+    np.testing.assert_equal(Checkpoint.load(checkpoint_path(tmp_path)).state, now.state)
+    run(TRAIN, "--resume", "--seconds", 7, "--workers", 1, "--output", tmp_path)
+    after = Checkpoint.load(checkpoint_path(tmp_path))
+    assert after.settings == settings | {"energy_price": 0}
+    assert after.ticks > now.ticks
 
 
 def test_checkpoints_stay_out_of_the_platforms_output():

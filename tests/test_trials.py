@@ -107,6 +107,19 @@ def test_the_runner_agrees_with_one_slot_stepped_by_hand():
     assert runner.scores[0] == pytest.approx(record)
 
 
+def test_the_energy_judged_from_the_reward_is_what_the_battery_loses():
+    runner = started(EMBEDDED(16))
+    for word in [1] * 20 + [2048] + [4097] * 20:
+        before = runner.simulator.rovers["battery"].copy()
+        outcome = runner.step(np.full(16, rules.MACROS.index(word)))
+        lost = before - runner.simulator.rovers["battery"]
+        np.testing.assert_allclose(outcome.energy, lost, atol=1e-3)
+
+
+def test_an_endings_penalty_is_not_taken_for_energy():
+    assert started(Toy(1, life=3)).step(GAS).energy[0] == 0
+
+
 class Recorded(Toy):
     """Plays back the recorded ticks."""
 
@@ -126,13 +139,15 @@ class Recorded(Toy):
 
 def test_the_recorded_ticks_give_the_recorded_inputs_and_score(reference):
     trial = dict(np.load(reference / "trial.npz"))
-    runner = started(Recorded(trial))
+    runner, energy = started(Recorded(trial)), []
     for index, action in enumerate(trial["action"]):
         assert runner.previous_reward[0] == pytest.approx(trial["prev_reward"][index], abs=1e-4)
         assert runner.elapsed[0] == pytest.approx(trial["elapsed"][index], abs=1e-6)
         assert runner.attempt_start[0] == trial["prev_done"][index]
         assert runner.previous_action[0] == trial["prev_action"][index]
-        runner.step(np.array([action]), cut_holds=True)
+        energy.append(runner.step(np.array([action]), cut_holds=True).energy[0])
+    lost, lived = -75 * np.diff(trial["obs"][:, 6]), trial["prev_done"][1:] == 0
+    np.testing.assert_allclose(np.array(energy[:-1])[lived], lost[lived], atol=0.005)
     assert runner.trial_over[0]
     assert runner.scores[0] == pytest.approx(trial["score"])
 

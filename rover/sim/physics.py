@@ -66,7 +66,7 @@ def advance(rover: Record, world: Record, catalogue: Catalogue, word: int) -> No
     rover.mark_ticks += 1
     if rover.x >= rover.mark + 0.5:
         rover.mark, rover.mark_ticks = rover.x, 0
-    rover.reward = rover.x - x - 0.01 * spent
+    rover.reward = rover.x - x - rules.REWARD_PER_COST * spent
     if rover.ending == Ending.NONE:
         _judge(rover)
 

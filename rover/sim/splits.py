@@ -8,7 +8,7 @@ from rover.sim.biomes import TRAINING
 from rover.sim.invent import invent
 
 UNSEEN_SEED, UNSEEN_COUNT = 12, 48  # frozen: reported on, never trained on
-INVENTED_SEED, INVENTED_COUNT = 777, 128  # mixed into training
+INVENTED_SEED, INVENTED_COUNT = 777, 512  # mixed into training
 # The three Collapses are near copies, so they are left out together.
 FOLDS = {
     "fold-a": ("Collapse A", "Collapse B", "Collapse C", "Gusts"),

@@ -16,7 +16,7 @@ from rover.files import staged
 from rover.training.settings import PLATFORM_OUTPUT, Settings
 from rover.weights import Arrays
 
-FORMAT, VERSION = "rover-checkpoint", "1"
+FORMAT, VERSION = "rover-checkpoint", "2"
 NAME = "checkpoint.safetensors"
 MAX_BYTES = 16 * 2**20
 # These describe one start on one machine, not the run.
@@ -70,14 +70,18 @@ class Checkpoint:
             metadata = file.metadata() or {}
             if metadata.get("format") != FORMAT:
                 raise ValueError("it is not a checkpoint of this trainer")
-            if (version := metadata.get("version")) != VERSION:
+            if (version := metadata.get("version")) not in ("1", VERSION):
                 raise ValueError(
-                    f"its format is version {version}, and this release reads {VERSION}"
+                    f"its format is version {version}, and this release reads up to {VERSION}"
                 )
             state = {name: np.array(file.get_tensor(name)) for name in file.keys()}  # noqa: SIM118
         if metadata.get("sha256") != _digest(state, metadata.get("run", "")):
             raise ValueError("it is corrupt: the contents do not match their checksum")
         checkpoint = cls(state, **json.loads(metadata["run"]))
+        if version == "1":  # it had two settings that are gone, and energy was free
+            for name in ("replay", "final_gamma"):
+                checkpoint.settings.pop(name, None)
+            checkpoint.settings["energy_price"] = 0.0
         if unknown := checkpoint.settings.keys() - {field.name for field in fields(Settings)}:
             raise ValueError(f"it has settings that this release lacks: {sorted(unknown)}")
         return checkpoint

@@ -37,6 +37,7 @@ class Pulse(ctypes.Structure):
 class Job:
     settings: Settings
     open_simulator: Callable[[int], Simulator]
+    macros: tuple[int, ...]  # the simulator's
     checkpoint: Checkpoint  # where training starts
     exported: Policy  # what the output folder holds
     pulse: Pulse

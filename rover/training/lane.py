@@ -44,16 +44,10 @@ class Lane:
     """Plays whole trials in segments, with the actions that it finds in its mailbox."""
 
     def __init__(
-        self,
-        simulator: Simulator,
-        mailbox: Mailbox,
-        reward: Reward,
-        random: np.random.Generator,
-        replay: float,
+        self, simulator: Simulator, mailbox: Mailbox, reward: Reward, random: np.random.Generator
     ) -> None:
         self.runner = TrialRunner(simulator, mailbox.obs)
         self._mailbox, self._reward, self._random = mailbox, reward, random
-        self._replay = replay
         self._segments = simulator.trial_ticks // (HOLD * len(mailbox.rewards))
         # First trials are dropped early, each after its own number of segments, so that from then
         # on every rollout holds every part of a trial.
@@ -78,10 +72,6 @@ class Lane:
 
     def _start_trials(self, slots: NDArray[np.intp]) -> None:
         drawn = self._random.integers(worlds.TRAINING.start, worlds.TRAINING.stop, len(slots))
-        # Worlds that kill are rare and teach the most, so they come back.
-        runner = self.runner
-        again = (runner.attempts[slots] > 1) & (self._random.random(len(slots)) < self._replay)
-        drawn = np.where(again, runner.worlds[slots], drawn)
         for slot, world in zip(slots.tolist(), drawn.tolist(), strict=True):
             self.runner.start_trial(slot, world)
         self._publish()

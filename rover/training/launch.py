@@ -21,6 +21,7 @@ from rover.training.job import Job, Pulse
 from rover.training.journal import Disk
 from rover.training.learner import Learner, first_policy
 from rover.training.mixing import may_mix
+from rover.training.reward import shows_energy
 from rover.training.settings import Settings
 from rover.training.supervisor import Crew, Work, supervise
 from rover.training.team import Team
@@ -105,7 +106,11 @@ def new_job(
     saved = Checkpoint.saved_settings(settings)
     start = replace(start, settings=saved, budget=start.seconds + settings.seconds)
     exported = policy.assign(start.state).snapshot()
-    return Job(settings, open_simulator, start, exported, pulse, started - start.seconds, deadline)
+    if settings.energy_price and not shows_energy(simulator):
+        log.warning("This simulator's reward does not show the energy spent, so it is not priced.")
+        settings = replace(settings, energy_price=0.0)
+    origin = started - start.seconds
+    return Job(settings, open_simulator, simulator.macros, start, exported, pulse, origin, deadline)
 
 
 def _open_output(job: Job) -> Job:

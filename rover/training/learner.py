@@ -30,11 +30,21 @@ FIRST_BIASES: dict[int, float] = {
     Control.PANEL: 0.0,
 }
 OTHER_BIAS = -1.0
+HEATER_LEAN = -2.0
 VALUE_SCALE_RATE = 0.05  # per rollout
 
 
 def first_biases(macros: tuple[int, ...]) -> Tensor:
     return torch.tensor([FIRST_BIASES.get(word, OTHER_BIAS) for word in macros])
+
+
+def exploration_prior(macros: tuple[int, ...]) -> Tensor:
+    """The logits that exploration pulls toward, and so what breaks a tie between actions.
+
+    The heater costs too little in one decision for advantages to show, yet left on it empties the
+    battery.
+    """
+    return torch.tensor([HEATER_LEAN if word & Control.HEATER else 0.0 for word in macros])
 
 
 @torch.no_grad()

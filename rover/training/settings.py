@@ -36,10 +36,8 @@ class Settings:
     leave_out: Fold | None = None
     """Train without one fold of the embedded simulator's biomes, to test transfer to it."""
 
-    invented: float = 0.4
+    invented: float = 0.6
     """Share of slots that play invented biomes, which is what carries over to unseen worlds."""
-    replay: float = 0.7
-    """Chance that a world in which an attempt failed is played again."""
 
     slots: int | None = None
     """Trials played at once on each core. None sizes it for the device and the budget."""
@@ -56,10 +54,10 @@ class Settings:
     """Charge, in metres, for an attempt that ends before the clock."""
     crash_share: float = 0.5
     """A further charge, as a share of the distance that the crash throws away."""
+    energy_price: float = 0.5
+    """Charge, in metres, for each unit of battery spent. A trial starts with 60."""
     gamma: float = 0.975
-    """Discount per decision at first. A short horizon learns the basic skills fastest."""
-    final_gamma: float = 0.993
-    """What the discount rises to, as optimiser steps add up."""
+    """Discount per decision. A longer horizon adds more noise than foresight."""
     gae_lambda: float = 0.8
     """How far advantages trust rewards over the critic, per decision."""
     clip: float = 0.2
@@ -92,15 +90,14 @@ _LIMITS = {
     "seed": (0, 2**63 - 1),
     "workers": (1, 256),
     "invented": (0, 0.9),
-    "replay": (0, 0.99),
     "slots": (1, 2**16),
     "segment": (1, math.inf),
     "minibatches": (1, 256),
     "progress_pay": (0, math.inf),
     "crash_cost": (0, math.inf),
     "crash_share": (0, math.inf),
+    "energy_price": (0, math.inf),
     "gamma": (0, 0.9999),
-    "final_gamma": (0, 0.9999),
     "gae_lambda": (0, 1),
     "clip": (0, 1),
     "value_weight": (0, math.inf),

@@ -45,13 +45,7 @@ class Core:
         # The tick count is in the seed so that a restart meets new worlds.
         random = np.random.default_rng((job.settings.seed, number, job.checkpoint.ticks))
         self.lanes = [
-            Lane(
-                open_for_training(job, len(mailbox.obs)),
-                mailbox,
-                reward,
-                random,
-                job.settings.replay,
-            )
+            Lane(open_for_training(job, len(mailbox.obs)), mailbox, reward, random)
             for mailbox in mailboxes
         ]
 
@@ -120,6 +114,7 @@ class Worker:
         dtype = torch.bfloat16 if all_agree else torch.float32
         self.learner = Learner(job.exported.snapshot(), settings, device, dtype)
         self.learner.restore(job.checkpoint.state)
+        self.macros = job.macros
         self.rollout = Rollout(self.learner.trunk, settings.segment, groups * group_slots)
         self.ticks_per_rollout = HOLD * settings.segment * self.rollout.slots * team.size
         self.groups = [
