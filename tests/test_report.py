@@ -7,6 +7,7 @@ import pytest
 from helpers import EMBEDDED, lively_policy, on_platform, run
 from PIL import Image
 
+from benchmarks import ceiling
 from rover.errors import RoverError
 from rover.report import replay
 from rover.report.__main__ import Options, write_report
@@ -89,3 +90,12 @@ def test_a_replay_shows_the_trial_that_the_report_scored(trials, policy_file, tm
         first = np.asarray(gif.convert("RGB"))
         gif.seek(gif.n_frames - 1)
         assert (np.asarray(gif.convert("RGB")) != first).any()
+
+
+def test_the_search_outdrives_a_clumsy_policy_from_the_moment_that_it_copied():
+    moments = ceiling.find_moments(lively_policy(), 64)
+    moment = next(found[0] for (kind, _), found in moments.items() if kind == "stretch")
+    assert moment.x[0] == pytest.approx(moment.rover["x"][0])
+    reached = list(ceiling.search(moment, 30))
+    assert reached[0] == pytest.approx(moment.x[0], abs=3)
+    assert reached[-1] > moment.x[:31].max()
