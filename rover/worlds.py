@@ -10,8 +10,11 @@ SELECTION = range(2**29, 2**30)
 TRAINING = range(2**30, 2**31)
 
 
-def draw(purpose: range, seed: int | Sequence[int], count: int) -> list[int]:
-    """`count` worlds. Asking for more with the same seed extends the same list."""
+def draw(purpose: range, seed: int | Sequence[int] | np.random.Generator, count: int) -> list[int]:
+    """`count` worlds. Asking for more with the same seed extends the same list.
+
+    A generator in place of the seed carries on from where it was.
+    """
     worlds = np.random.default_rng(seed).integers(purpose.start, purpose.stop, count)
     return [int(world) for world in worlds]
 

@@ -42,9 +42,9 @@ class RoverVectorEnv(VectorEnv[Any, Any, Any]):
     def reset(self, *, seed: int | None = None, options: Info | None = None) -> tuple[Floats, Info]:
         """`options={"world": ...}` plays the given world, or one for each slot."""
         super().reset(seed=seed)
-        drawn = self.np_random.integers(self._worlds.start, self._worlds.stop, self.num_envs)
+        drawn = worlds.draw(self._worlds, self.np_random, self.num_envs)
         for slot, world in enumerate(
-            np.broadcast_to((options or {}).get("world", drawn), drawn.shape)
+            np.broadcast_to((options or {}).get("world", drawn), self.num_envs)
         ):
             self._runner.start_trial(slot, int(world))
         return self._runner.obs.copy(), self._info()

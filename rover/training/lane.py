@@ -71,8 +71,8 @@ class Lane:
         return totals
 
     def _start_trials(self, slots: NDArray[np.intp]) -> None:
-        drawn = self._random.integers(worlds.TRAINING.start, worlds.TRAINING.stop, len(slots))
-        for slot, world in zip(slots.tolist(), drawn.tolist(), strict=True):
+        drawn = worlds.draw(worlds.TRAINING, self._random, len(slots))
+        for slot, world in zip(slots.tolist(), drawn, strict=True):
             self.runner.start_trial(slot, world)
         self._publish()
 
