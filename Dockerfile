@@ -6,6 +6,7 @@ RUN python -m pip install --no-cache-dir --no-deps \
     docstring_parser==0.18.0 \
     joblib==1.6.0 \
     safetensors==0.8.0 \
+    tomli_w==1.2.0 \
     tqdm==4.70.2 \
     typeguard==4.8.0 \
     tyro==1.0.17

@@ -7,7 +7,10 @@ from rover import rules
 
 
 class Agent(nn.Module):
-    """Encoder, GRU memory, actor and critic. The attribute names are the file's tensor names."""
+    """Encoder, GRU memory, actor and critic. The attribute names are the file's tensor names.
+
+    A module that you add here is trained and checkpointed, and stays out of the exported file.
+    """
 
     def __init__(self, obs_dim: int, action_dim: int, hidden_size: int = rules.HIDDEN_SIZE) -> None:
         super().__init__()
@@ -29,17 +32,17 @@ class Agent(nn.Module):
         prev_reward: Tensor,
         prev_done: Tensor,
         elapsed: Tensor,
-        out: Tensor | None = None,
     ) -> Tensor:
         """[n, input_dim], from normalised sensors [n, obs_dim] and four vectors [n]."""
-        inputs = obs.new_empty(len(obs), self.input_dim) if out is None else out
-        inputs[:, : self.obs_dim] = obs
-        one_hot = inputs[:, self.obs_dim : -rules.EXTRA_INPUTS]
-        one_hot.zero_().scatter_(1, prev_action.long()[:, None], 1.0)
-        inputs[:, -3] = torch.tanh(prev_reward / rules.REWARD_SCALE)
-        inputs[:, -2] = prev_done
-        inputs[:, -1] = elapsed
-        return inputs
+        one_hot = obs.new_zeros(len(obs), self.action_dim)
+        one_hot.scatter_(1, prev_action.long()[:, None], 1.0)
+        reward = torch.tanh(prev_reward / rules.REWARD_SCALE)
+        rest = torch.stack((reward, prev_done, elapsed), dim=1).to(obs.dtype)
+        return torch.cat((obs, one_hot, rest), dim=1)
+
+    def heads(self, hidden: Tensor) -> tuple[Tensor, Tensor]:
+        """Logits [..., action_dim] and values [...], from memory [..., hidden_size]."""
+        return self.actor(hidden), self.critic(hidden).squeeze(-1)
 
     def step(
         self,
@@ -59,4 +62,4 @@ class Agent(nn.Module):
         hidden = hidden.masked_fill(trial_start.bool()[:, None], 0.0)
         inputs = self.encoder_input(obs, prev_action, prev_reward, prev_done, elapsed)
         hidden = self.gru(self.encoder(inputs), hidden)
-        return self.actor(hidden), self.critic(hidden).squeeze(-1), hidden
+        return *self.heads(hidden), hidden

@@ -17,9 +17,10 @@ from numpy.typing import NDArray
 from tqdm import tqdm
 
 from rover import weights, worlds
+from rover.courses import Courses, SimulatorName, choose_simulator
 from rover.errors import RoverError, clear_errors, require_between
-from rover.scoring import Estimate, PolicyDriver, play
-from rover.simulator import Courses, SimulatorName, Split, choose_simulator
+from rover.scoring import PolicyDriver, play
+from rover.statistics import Estimate
 
 QUANTILES = (0.0, 0.1, 0.25, 0.5, 0.75, 0.9, 1.0)
 MAX_TRIALS = 10**7
@@ -37,8 +38,8 @@ class Options:
     """How many worlds to play."""
     seed: int = 0
     """Chooses the worlds. Training and its choice of export never use any of them."""
-    split: Split = "train"
-    """Which biomes the worlds hold. Keep `unseen` for final reports."""
+    split: str = "train"
+    """train, unseen (for final reports), fold-a, fold-b, fold-c, or a pool of your own."""
     simulator: SimulatorName | None = None
     """None means the contest's wherever any of its packages is installed, else the embedded one."""
     cut_holds: bool = False
@@ -78,13 +79,13 @@ def evaluate(options: Options) -> dict[str, Any]:
     if options.paired and (options.other or not (options.cut_holds or options.wipe_memory)):
         raise RoverError("--paired takes one file, and --cut-holds or --wipe-memory")
     courses = Courses(choose_simulator(options.simulator), options.split)
-    simulator = courses.open(1)
+    spec = courses.open(1).spec
     chosen = worlds.draw(worlds.REPORT, options.seed, options.trials)
     as_asked = (options.cut_holds, options.wipe_memory)
     entries = [(options.file, *((False, False) if options.paired else as_asked))]
     if options.other or options.paired:
         entries.append((options.other or options.file, *as_asked))
-    policies = [weights.load_for(weights.locate(path), simulator) for path, *_ in entries]
+    policies = [weights.load(weights.locate(path), spec) for path, *_ in entries]
 
     results, all_scores = [], []
     with tqdm(total=len(entries) * len(chosen), disable=None, leave=False, unit=" trials") as bar:

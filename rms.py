@@ -1,15 +1,19 @@
-"""The running normaliser of the sensors."""
+"""The running normaliser of the sensors. Training and scoring both go through it."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+import torch
 from numpy.typing import ArrayLike, NDArray
+from torch import Tensor
 
 from rover import rules
 
 # Well above the rules' limit, which float32(1e-8) itself falls short of. `var` always holds the
-# floored value, so training sees exactly what is exported.
+# limited value, so training sees exactly what is exported.
 VARIANCE_FLOOR = 1e-6
+OUTLIER = 100.0  # standard deviations
 
 
 class RunningMeanStd:
@@ -21,36 +25,33 @@ class RunningMeanStd:
         self.count = 0.0
 
     def update(self, batch: ArrayLike) -> None:
-        """Take in observations [n, size]. Rows that are not finite are left out."""
-        rows = np.asarray(batch, dtype=np.float64)
-        rows = rows[np.isfinite(rows).all(axis=1)]
-        if len(rows):
-            self.merge(rows.mean(axis=0), rows.var(axis=0), len(rows))
-
-    def merge(self, mean: NDArray[np.float64], var: NDArray[np.float64], count: float) -> None:
-        """Take in another sample's statistics. No term is negative, so nothing cancels."""
-        if count == 0:
-            return
-        share, shift = count / (self.count + count), mean - self.mean
-        pooled = (1 - share) * self.var + share * var + share * (1 - share) * shift**2
+        """Take in observations [n, size]. Whatever they hold, the statistics stay exportable."""
+        rows = self._limited(np.asarray(batch, dtype=np.float64))
+        # No term of the pooled variance is negative, so nothing cancels.
+        share, shift = len(rows) / (self.count + len(rows)), rows.mean(axis=0) - self.mean
+        pooled = (1 - share) * self.var + share * rows.var(axis=0) + share * (1 - share) * shift**2
         self.mean = self.mean + share * shift
-        self.var = np.maximum(pooled, VARIANCE_FLOOR)
-        self.count += count
+        self.var = pooled.clip(VARIANCE_FLOOR, rules.MAX_MAGNITUDE)
+        self.count += len(rows)
 
-    @property
-    def spread(self) -> NDArray[np.float32]:
-        return np.sqrt(self.var.astype(np.float32) + np.float32(rules.VARIANCE_EPSILON))
+    def _limited(self, rows: NDArray[np.float64]) -> NDArray[np.float64]:
+        """NaN counts as the usual value, and a spike as no more than an outlier."""
+        rows = rows.clip(-rules.MAX_MAGNITUDE, rules.MAX_MAGNITUDE)
+        usual = self.mean if self.count else np.ma.median(np.ma.masked_invalid(rows), 0).filled(0)
+        reach = np.maximum(OUTLIER * np.sqrt(self.var), 1.0)  # a flag may always be raised
+        return np.where(np.isnan(rows), usual, rows).clip(usual - reach, usual + reach)
 
-    def normalize(self, obs: ArrayLike) -> NDArray[np.float32]:
-        """What the network sees, computed in float32 as the scorer does."""
-        scaled: NDArray[np.float32] = np.subtract(obs, self.mean, dtype=np.float32)
-        scaled /= self.spread
-        return np.clip(scaled, -rules.SENSOR_CLIP, rules.SENSOR_CLIP, out=scaled)
+    def normalize(self, obs: Tensor | ArrayLike) -> Tensor:
+        """What the network sees, in float32 as the scorer computes it. NaN reads as the mean."""
+        obs = torch.as_tensor(obs, dtype=torch.float32)
+        mean, var = obs.new_tensor(self.mean), obs.new_tensor(self.var)
+        scaled = (obs - mean).div_((var + rules.VARIANCE_EPSILON).sqrt())
+        return scaled.clamp_(-rules.SENSOR_CLIP, rules.SENSOR_CLIP).nan_to_num_()
 
     def state_dict(self) -> dict[str, Any]:
-        return {"mean": self.mean.copy(), "var": self.var.copy(), "count": self.count}
+        return {"mean": self.mean.copy(), "var": self.var.copy(), "count": np.array(self.count)}
 
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.mean = np.array(state["mean"], dtype=np.float64)
-        self.var = np.array(state["var"], dtype=np.float64)
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self.mean = np.asarray(state["mean"]).astype(np.float64)
+        self.var = np.asarray(state["var"]).astype(np.float64)
         self.count = float(state["count"])

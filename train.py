@@ -1,4 +1,4 @@
-"""Recurrent PPO for the rover, against the clock: collect, advantages, update, export.
+"""Recurrent PPO for the rover, over whole trials: collect, advantages, update, export.
 
 `python train.py --help` lists the settings, and docs/method.md gives the reasons for them.
 """
@@ -11,171 +11,213 @@ from rover.machine import use_one_thread_per_task
 STARTED = time.monotonic()  # loading torch counts against the budget
 use_one_thread_per_task()
 
-from functools import partial
-
 import torch
 from torch import Tensor
 
-from rover.errors import clear_errors
-from rover.training.device import Replayed
-from rover.training.job import Job
-from rover.training.launch import launch
-from rover.training.learner import exploration_prior
-from rover.training.recurrence import Recurrence
+from agent import Agent
+from rms import RunningMeanStd
+from rover import rules
+from rover.training import distributed
+from rover.training.envs import Envs
+from rover.training.fast_gru import FastGRU, log_softmax
+from rover.training.optim import Optimiser, ValueScale
+from rover.training.priors import exploration_prior, initialise
 from rover.training.reward import training_reward
-from rover.training.rollout import Batch
+from rover.training.rollout import Rollout
+from rover.training.run.launch import launch
+from rover.training.run.run import Run
 from rover.training.settings import Settings
-from rover.training.team import Team
-from rover.training.timekeeper import Timekeeper
-from rover.training.worker import Worker
+from rover.weights import Policy, export
 
 DECAY_SHARE = 0.7  # learning rates fall linearly to nothing over this last part of the budget
-DIAGNOSTICS = ("entropy", "kl", "clip_fraction", "value_loss")
+INIT_SCALE = 0.3  # of the rates and of exploration, for weights that are already trained
+MAX_GRADIENT_NORM = 0.5
 
 
-def collect(worker: Worker) -> None:
-    """Play one segment in every slot, sampling actions, and record it in `worker.rollout`."""
-    for group in worker.groups:
-        group.actor.begin_segment()
-    for step in range(worker.settings.segment):
-        for group in worker.groups:
-            group.wait()
-            group.actor.act()
-            group.drive(step)
-        worker.beat()
-    for group in worker.groups:
-        group.wait()
-        group.actor.end_segment()
+def schedules(settings: Settings, progress: float) -> tuple[float, float]:
+    """The factor on the learning rates, and the weight of exploration, at `progress` (0 to 1)."""
+    rate, exploration = (
+        min(1.0, (1 - progress) / DECAY_SHARE),
+        settings.exploration * (1 - progress),
+    )
+    if settings.init:  # a file has no optimiser state, so the rates rise from 0 first
+        warm_up = min(1.0, progress / (1 - DECAY_SHARE))
+        return INIT_SCALE * warm_up * rate, INIT_SCALE * exploration
+    return rate, exploration
 
 
-def advantages(
-    rewards: Tensor, values: Tensor, trial_ended: Tensor, gamma: float, gae_lambda: float
+@torch.no_grad()
+def collect(
+    envs: Envs,
+    agent: Agent,
+    rms: RunningMeanStd,
+    gru: FastGRU,
+    memory: Tensor,
+    rollout: Rollout,
+    settings: Settings,
+    progress: float,
 ) -> Tensor:
-    """GAE from rewards [steps, slots] and values [steps + 1, slots].
+    """Play one segment in every slot, sampling actions, and record it in `rollout`.
 
-    It runs through respawns, since the next attempt belongs to the same trial. It bootstraps at
+    Takes and returns the memory, [slots, hidden]. Only a trial's start clears it.
+    """
+
+    def tensor(array: object) -> Tensor:
+        return torch.as_tensor(array, device=memory.device)
+
+    def look(memory: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """`agent.step`, with its encoder and GRU run the fast way."""
+        obs, *rest = map(tensor, envs.inputs)
+        sensors = rms.normalize(obs).index_fill_(1, tensor(envs.hidden_sensors), 0.0)
+        inputs = agent.encoder_input(sensors, *rest)
+        memory = gru(inputs[None], memory)[0]
+        return inputs, memory, *agent.heads(memory)
+
+    rollout.memory[0] = memory = memory.masked_fill(tensor(envs.trial_start)[:, None], 0.0)
+    for step in range(settings.segment):
+        rollout.inputs[step], memory, logits, rollout.values[step] = look(memory)
+        log_probs = log_softmax(logits)
+        rollout.actions[step] = actions = sample(log_probs.exp())
+        rollout.log_probs[step] = log_probs.gather(1, actions[:, None])[:, 0]
+        outcome = envs.step(actions.cpu().numpy())
+        rollout.rewards[step] = tensor(training_reward(outcome, settings, progress))
+    # One more look, for the value to bootstrap from. The memory does not keep it.
+    *_, rollout.values[-1] = look(memory)
+    rollout.trial_ended[0] = tensor(envs.trial_over)
+    return memory
+
+
+def sample(probs: Tensor) -> Tensor:
+    """One action for each row of [slots, actions]. `torch.multinomial` is several times slower."""
+    cumulative = probs.cumsum(1)
+    draws = torch.rand_like(cumulative[:, -1:]) * cumulative[:, -1:]
+    return (cumulative[:, :-1] <= draws).sum(1)
+
+
+def gae(
+    rewards: Tensor, values: Tensor, trial_ended: Tensor, gamma: float, gae_lambda: float
+) -> tuple[Tensor, Tensor]:
+    """Advantages and returns, from rewards [steps, slots] and values [steps + 1, slots].
+
+    They run through respawns, since the next attempt belongs to the same trial. They bootstrap at
     the rollout's edge unless the trial ended there, which is a true ending: the policy sees the
     clock.
     """
     following = values[1:].clone()
-    following[-1].masked_fill_(trial_ended, 0.0)
-    result = rewards + gamma * following - values[:-1]
+    following[-1:].masked_fill_(trial_ended, 0.0)
+    advantages = rewards + gamma * following - values[:-1]
     for step in reversed(range(len(rewards) - 1)):
-        result[step].add_(result[step + 1], alpha=gamma * gae_lambda)
-    return result
+        advantages[step].add_(advantages[step + 1], alpha=gamma * gae_lambda)
+    return advantages, advantages + values[:-1]
 
 
 def ppo_loss(
-    log_probs: Tensor,
+    logits: Tensor,
     values: Tensor,
-    batch: Batch,
-    exploration: Tensor,
+    batch: Rollout,
     prior: Tensor,
+    exploration: float,
     settings: Settings,
-) -> tuple[Tensor, Tensor]:
-    """The loss and its `DIAGNOSTICS`, from log-probabilities [actions, n] and values [n]."""
-    log_ratio = log_probs.gather(0, batch.actions.view(1, -1))[0] - batch.log_probs.flatten()
-    ratio, advantage = log_ratio.exp(), batch.advantages.flatten()
+) -> tuple[Tensor, dict[str, Tensor]]:
+    """The loss and its diagnostics, from logits [steps, slots, actions] and their values."""
+    log_probs = log_softmax(logits)
+    log_ratio = log_probs.gather(-1, batch.actions[..., None])[..., 0] - batch.log_probs
+    ratio = log_ratio.exp()
     clipped = ratio.clamp(1 - settings.clip, 1 + settings.clip)
-    policy_loss = -torch.minimum(ratio * advantage, clipped * advantage).mean()
-    value_loss = 0.5 * (values - batch.returns.flatten()).square().mean()
-    probs = log_probs.exp()
-    entropy = -(probs * log_probs).sum(0).mean()
-    # Up to a constant, minus the KL divergence from the prior, taken both ways. The first way stops
+    policy_loss = -torch.minimum(ratio * batch.advantages, clipped * batch.advantages).mean()
+    value_loss = 0.5 * (values - batch.returns).square().mean()
+    # Up to a constant, the KL divergence from the prior, taken both ways. The first way stops
     # caring about an action once it is rare. The second does not, and keeps alive the rare presses
     # that skills such as restarting the engine are built from.
-    variety = entropy + (prior @ probs).mean() + (prior.softmax(0) @ log_probs).mean()
-    loss = policy_loss + settings.value_weight * value_loss - exploration * variety
-    with torch.no_grad():
-        kl, clip_fraction = (ratio - 1 - log_ratio).mean(), (ratio != clipped).float().mean()
-        return loss, torch.stack((entropy, kl, clip_fraction, value_loss))
+    probs = log_probs.exp()
+    entropy = -(probs * log_probs).sum(-1).mean()
+    divergence = -entropy - (probs * prior + prior.softmax(0) * log_probs).sum(-1).mean()
+    loss = policy_loss + settings.value_weight * value_loss + exploration * divergence
+    return loss, {
+        "policy_loss": policy_loss,
+        "value_loss": value_loss,
+        "entropy": entropy,
+        "kl": (ratio - 1 - log_ratio).mean(),
+        "clip_fraction": (ratio != clipped).float().mean(),
+    }
 
 
-class Update:
-    """One pass over a rollout, in minibatches of whole slots. Workers average their gradients."""
-
-    def __init__(self, worker: Worker) -> None:
-        self.worker, learner, rollout = worker, worker.learner, worker.rollout
-        slots = rollout.slots // worker.minibatches
-        self.minibatch = Batch.empty(learner.trunk, rollout.steps, slots)
-        self.recurrence = Recurrence(learner.trunk, rollout.steps, slots)
-        self.exploration = torch.zeros((), device=learner.device)
-        self.prior = exploration_prior(worker.macros).to(learner.device)
-        self.diagnostics = torch.zeros(len(DIAGNOSTICS), device=learner.device)
-        self.find_gradient = Replayed(self._find_gradient, learner.device)
-        self.step = Replayed(learner.step, learner.device)
-
-    def __call__(self, progress: float) -> dict[str, float]:
-        """Learn from the rollout, with the schedules at `progress` (0 to 1) through the budget."""
-        worker = self.worker
-        settings, optimiser = worker.settings, worker.learner.optimiser
-        optimiser.rate_scale.fill_(min(1.0, (1 - progress) / DECAY_SHARE))
-        self.exploration.fill_(settings.exploration * (1 - progress))
-        explained_variance = self._set_targets()
-        self.diagnostics.zero_()
-        skipped = 0
-        for first in range(worker.minibatches):
-            self.minibatch.load(worker.rollout.batch, slice(first, None, worker.minibatches))
-            self.find_gradient()
-            if worker.team.average(optimiser.gradient).norm().isfinite():
-                self.step()
-            else:
-                skipped += 1
-            worker.beat()
-        if skipped == worker.minibatches:
-            raise FloatingPointError("no minibatch gave a finite gradient")
-        means = zip(DIAGNOSTICS, (self.diagnostics / worker.minibatches).tolist(), strict=True)
-        return dict(means) | {"explained_variance": explained_variance, "skipped_steps": skipped}
-
-    def _set_targets(self) -> float:
-        """Set advantages and returns, normalised over all workers. Returns explained variance."""
-        rollout, learner, settings = self.worker.rollout, self.worker.learner, self.worker.settings
-        advantage = advantages(
-            rollout.rewards,
-            rollout.values,
-            rollout.trial_ended,
-            settings.gamma,
-            settings.gae_lambda,
-        )
-        returns = advantage + rollout.values[:-1]
-        both = torch.stack((advantage, returns)).flatten(1).double()
-        mean, square = self.worker.team.average(torch.stack((both.mean(1), both.square().mean(1))))
-        spread = (square - mean.square()).clamp(min=1e-12).sqrt()
-        learner.rescale_values(float(mean[1]), float(spread[1]))
-        rollout.batch.advantages[:-1] = (advantage - mean[0]) / spread[0]
-        rollout.batch.returns[:-1] = (returns - learner.value_mean) / learner.value_spread
-        return 1 - float(spread[0] / spread[1]) ** 2
-
-    def _find_gradient(self) -> None:
-        learner, batch = self.worker.learner, self.minibatch
-        memory = self.recurrence(batch.inputs, batch.memory[0])
-        log_probs, values = learner.heads(memory.flatten(0, 1))
-        loss, diagnostics = ppo_loss(
-            log_probs, values, batch, self.exploration, self.prior, self.worker.settings
-        )
-        learner.optimiser.gradient.zero_()
-        torch.autograd.backward(loss)
-        self.diagnostics += diagnostics
+def update(
+    agent: Agent,
+    gru: FastGRU,
+    optimiser: Optimiser,
+    rollout: Rollout,
+    prior: Tensor,
+    settings: Settings,
+    progress: float,
+) -> dict[str, float]:
+    """Learn from the rollout, in minibatches of whole slots. Returns the mean diagnostics."""
+    rate, exploration = schedules(settings, progress)
+    batches, taken = settings.epochs * rollout.minibatches(gru.slots), []
+    for batch in batches:
+        memory = gru(batch.inputs, batch.memory[0])
+        logits, values = agent.heads(memory)
+        loss, diagnostics = ppo_loss(logits, values, batch, prior, exploration, settings)
+        optimiser.gradient.zero_()
+        loss.backward()
+        distributed.average(optimiser.gradient)
+        if torch.nn.utils.clip_grad_norm_(agent.parameters(), MAX_GRADIENT_NORM).isfinite():
+            optimiser.step(rate * settings.muon_rate, rate * settings.adam_rate)
+            taken.append(torch.stack(list(diagnostics.values())).detach())
+    if not taken:
+        raise FloatingPointError("no minibatch gave a finite gradient; is the reward finite?")
+    means = dict(zip(diagnostics, torch.stack(taken).mean(0).tolist(), strict=True))
+    return means | {"skipped_steps": len(batches) - len(taken)}
 
 
-def train(job: Job, team: Team) -> None:
-    """One worker's whole run. The timekeeper exports the best policy between rollouts."""
-    worker = Worker(job, team, partial(training_reward, settings=job.settings))
-    update = Update(worker)
-    timekeeper = Timekeeper(job, worker)
-    for progress in timekeeper.rollouts():
-        with timekeeper.phase("collect"):
-            collect(worker)
-            trials, score, attempts = worker.turn_over()
-        timekeeper.note(trials, score=score, attempts=attempts)
-        with timekeeper.phase("update"):
-            timekeeper.note(**update(progress))
-            worker.update_normaliser()
+def train(settings: Settings, run: Run) -> None:
+    """One worker's whole run. Each has its own trials, and all keep identical weights."""
+    spec = run.simulators.spec
+    agent, rms = Agent(spec.obs_dim, spec.action_dim), RunningMeanStd(spec.obs_dim)
+    initialise(agent, spec.macros, settings.seed)
+    optimiser = Optimiser(agent.to(run.device), settings.weight_decay, run.dtype)
+    value_scale = ValueScale().to(run.device)
+    run.restore(agent, rms=rms, optimiser=optimiser, value=value_scale)
+
+    slots, minibatches = settings.batch_sizes(run.device.type == "cuda", run.nominal_seconds)
+    envs = Envs(run.simulators, slots, run.cores, settings, run.random, run.progress)
+    acting_gru = FastGRU(agent, 1, envs.slots, run.dtype)
+    learning_gru = FastGRU(agent, settings.segment, envs.slots // minibatches, run.dtype)
+    rollout = Rollout.empty(agent, settings.segment, envs.slots, run.dtype)
+    memory = agent.initial(envs.slots, run.device)
+    prior = exploration_prior(spec.macros).to(run.device)
+    if not settings.init and rms.count == 0:
+        rms.update(distributed.gather(envs.sample_sensors())[0].flatten(0, 1))
+
+    while not run.finished:
+        progress = run.progress
+        with run.phase("collect"):
+            memory = collect(envs, agent, rms, acting_gru, memory, rollout, settings, progress)
+            scores, attempts = envs.start_due_trials(progress)
+
+        with run.phase("update"):
+            values = value_scale.to_metres(rollout.values)
+            advantages, returns = gae(
+                rollout.rewards, values, rollout.trial_ended, settings.gamma, settings.gae_lambda
+            )
+            # Whatever scales the data is taken over all workers, in one exchange.
+            mean, std, sensors = distributed.pool((advantages, returns), envs.sample_sensors())
+            value_scale.follow(mean[1], std[1], agent.critic)
+            rollout.advantages[:] = (advantages - mean[0]) / std[0]
+            rollout.returns[:] = value_scale.from_metres(returns)
+            metrics = update(agent, learning_gru, optimiser, rollout, prior, settings, progress)
+            if not settings.init:  # a trained file keeps its normaliser
+                rms.update(sensors)
+
+        run.log(**metrics, explained_variance=1 - (std[0] / std[1]) ** 2)
+        run.advance(rollout.rewards.numel() * rules.TICKS_PER_DECISION, scores, attempts)
+        if run.export_due and (best := run.choose_export(Policy(agent, rms))):
+            with run.exporting():  # through arena.protocol.export, wherever that is installed
+                export(run.policy_path, best, run.export_seconds, expendable=[run.checkpoint_path])
 
 
 def main() -> None:
-    with clear_errors():
-        launch(train, STARTED)
+    launch(train, STARTED)
 
 
 if __name__ == "__main__":

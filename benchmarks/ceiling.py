@@ -16,10 +16,12 @@ from numpy.typing import NDArray
 from rover import rules, weights, worlds
 from rover.errors import clear_errors, require_between
 from rover.rules import Control
-from rover.scoring import Estimate, PolicyDriver, decisions
+from rover.scoring import PolicyDriver, decisions
 from rover.sim.core import EmbeddedSimulator
 from rover.sim.kernel import Table
-from rover.trials import Floats, TrialRunner
+from rover.simulator import Floats
+from rover.statistics import Estimate
+from rover.trials import TrialRunner
 
 SLOW_GROUND = ("Mud", "Water", "Ice", "Sand", "Bog", "Hot pool")
 STRETCH, JUMP = 45, 180  # decisions that a search may take, on open ground and at a gap
@@ -118,7 +120,7 @@ def main(policy: tyro.conf.Positional[Path], cases: int = 8, trials: int = 1024)
     """Search from up to CASES moments in each biome, found in TRIALS of the policy's trials."""
     require_between("cases", cases, 1)
     require_between("trials", trials, 1)
-    moments = find_moments(weights.load_for(weights.locate(policy), EmbeddedSimulator(1)), trials)
+    moments = find_moments(weights.load(weights.locate(policy), EmbeddedSimulator(1).spec), trials)
     print(f"embedded simulator, train split, up to {cases} cases from {trials} trials")
     for biome in (*SLOW_GROUND, "Light", "Firm", "Crust", "Wind"):
         if chosen := moments.get(("stretch", biome), [])[:cases]:

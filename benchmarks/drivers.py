@@ -5,10 +5,11 @@ from functools import partial
 import tyro
 
 from rover import worlds
+from rover.courses import Courses
 from rover.machine import usable_cores
-from rover.scoring import Driver, Estimate, play
+from rover.scoring import Driver, play
 from rover.sim.drivers import SCRIPTS
-from rover.simulator import Courses, Split
+from rover.statistics import Estimate
 
 
 def scripted(name: str) -> Driver:
@@ -17,7 +18,7 @@ def scripted(name: str) -> Driver:
 
 def main(
     names: tuple[str, ...] = tuple(SCRIPTS),
-    split: Split = "train",
+    split: str = "train",
     trials: int = 2048,
     seed: int = 0,
 ) -> None:

@@ -10,11 +10,11 @@ import numpy as np
 import tyro
 
 from benchmarks import commands
+from rover.courses import choose_simulator
 from rover.errors import RoverError, clear_errors, require_between
-from rover.scoring import Estimate
-from rover.simulator import Split, choose_simulator
-from rover.training.checkpoint import checkpoint_path
-from rover.training.journal import METRICS_NAME, read_metrics
+from rover.statistics import Estimate
+from rover.training.run.checkpoint import checkpoint_path
+from rover.training.run.logger import METRICS_NAME, read_metrics
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class Experiment:
     """Seeds alone move a short run by several metres, so decide on three or more."""
     trials: int = 2048
     """Worlds that every policy is scored on."""
-    splits: tuple[Split, ...] = ("train",)
+    splits: tuple[str, ...] = ("train",)
     """What to score on. For a fold, train with --common="--leave-out fold-a"."""
     common: str = ""
     """Flags for every variant."""

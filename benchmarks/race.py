@@ -26,12 +26,13 @@ from matplotlib.figure import Figure
 from benchmarks import commands
 from benchmarks.drivers import scripted
 from rover import weights, worlds
+from rover.courses import Courses
 from rover.errors import clear_errors
 from rover.files import require_writable
-from rover.scoring import Driver, Estimate, PolicyDriver, play
-from rover.simulator import Courses
-from rover.training.checkpoint import Checkpoint, checkpoint_path
-from rover.training.journal import METRICS_NAME, read_metrics
+from rover.scoring import Driver, PolicyDriver, play
+from rover.statistics import Estimate
+from rover.training.run.checkpoint import Checkpoint, checkpoint_path
+from rover.training.run.logger import METRICS_NAME, read_metrics
 
 TARGET = 150.0  # m
 SNAPSHOTS = (0.05, 0.075, 0.1, 0.125, 0.15, 0.2, 0.25, 0.35, 0.5, 0.65, 0.8, 1.0)  # of the budget
@@ -67,11 +68,10 @@ def run_ours(folder: Path, seed: int, times: list[float]) -> list[Snapshot]:
             time.sleep(max(0.0, began + due - time.monotonic()))
             if checkpoint_path(folder).exists():
                 saved = Checkpoint.load(checkpoint_path(folder))
-                policy = weights.Policy.blank(simulator.obs_dim, len(simulator.macros))
-                snapshots.append((saved.seconds, saved.ticks, policy.assign(saved.state)))
+                snapshots.append((saved.seconds, saved.ticks, weights.Policy.of(saved.state)))
         run.result()
     ticks = read_metrics(folder / METRICS_NAME)[-1]["ticks"]
-    snapshots.append((times[-1], ticks, weights.load_for(weights.locate(folder), simulator)))
+    snapshots.append((times[-1], ticks, weights.load(weights.locate(folder), simulator.spec)))
     return [(seconds, ticks, partial(PolicyDriver, policy)) for seconds, ticks, policy in snapshots]
 
 

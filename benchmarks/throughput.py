@@ -20,11 +20,12 @@ import tyro
 from benchmarks import commands
 from rover import rules, worlds
 from rover.errors import clear_errors
-from rover.processes import spread
-from rover.scoring import Estimate, decisions
-from rover.sim.core import EmbeddedSimulator
+from rover.processes import parallel_map
+from rover.scoring import decisions
+from rover.sim.core import EmbeddedSimulator, compile_kernels
 from rover.sim.drivers import SCRIPTS
-from rover.training.journal import METRICS_NAME, read_metrics
+from rover.statistics import Estimate
+from rover.training.run.logger import METRICS_NAME, read_metrics
 from rover.trials import TrialRunner
 
 SLOTS = 512
@@ -46,29 +47,29 @@ class Options:
 
 def simulator_alone(seed: int) -> tuple[float, float, float]:
     """Microseconds per tick, per reset, and per tick with its share of resets, under `best`."""
-    simulator = EmbeddedSimulator(SLOTS)
+    compile_kernels()
+    simulator, spent = EmbeddedSimulator(SLOTS), {"hold": 0.0, "reset": 0.0}
     runner = TrialRunner(simulator)
-    runner.start_trial(0, 0)
-    spent: dict[str, list[float]] = {"step": [], "reset_at": []}
 
-    def timed(call: Callable[..., None], name: str, *arguments: Any) -> None:
-        start = time.perf_counter()
-        call(*arguments)
-        spent[name].append(1e6 * (time.perf_counter() - start))
+    def timed(call: Callable[..., object], name: str, *arguments: Any) -> object:
+        start, result = time.perf_counter(), call(*arguments)
+        spent[name] += 1e6 * (time.perf_counter() - start)
+        return result
 
     for name in spent:
         setattr(simulator, name, partial(timed, getattr(simulator, name), name))
     chosen = worlds.draw(worlds.REPORT, seed, SLOTS)
     for _ in decisions(runner, lambda runner: SCRIPTS["best"](runner.obs), chosen):
         pass
-    steps, resets = spent["step"][1:], spent["reset_at"]  # the first step loads the kernel
-    ticks = len(steps) * SLOTS
-    return sum(steps) / ticks, float(np.mean(resets)), (sum(steps) + sum(resets)) / ticks
+    ticks, resets = runner.ticks.sum(), runner.attempts.sum()
+    return spent["hold"] / ticks, spent["reset"] / resets, sum(spent.values()) / ticks
 
 
 def main(options: Options) -> None:
     for cores in options.workers:
-        tick, reset, both = np.mean(list(spread(simulator_alone, range(cores), cores)), axis=0)
+        tick, reset, both = np.mean(
+            list(parallel_map(simulator_alone, range(cores), cores)), axis=0
+        )
         alone = cores / both * 1e6
         print(
             f"{cores} cores, simulator alone: {tick:.3f} µs a tick, "

@@ -11,7 +11,7 @@ import gymnasium
 import numpy as np
 
 from benchmarks import commands
-from rover.training.journal import METRICS_NAME, read_metrics
+from rover.training.run.logger import METRICS_NAME, read_metrics
 
 ENV = "rover.sim.env:MarsRover-v0"
 

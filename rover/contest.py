@@ -4,23 +4,18 @@ Sizes, macros, the X scale and the clock are read at run time, because editions 
 else is assumed about the API is tried out when a simulator opens, so a wrong guess fails at once.
 """
 
-from __future__ import annotations
-
 import importlib
 import importlib.util
+from importlib.machinery import PathFinder
 from pathlib import Path
 from types import ModuleType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from rms import RunningMeanStd
 from rover import rules
 from rover.errors import RoverError
-
-if TYPE_CHECKING:  # so that using a simulator does not load torch
-    from agent import Agent
+from rover.simulator import Floats, Hold, Integers, Spec, Words
 
 SIMULATOR = "mars_rover_env"
 STARTER = "vendor.meta_ppo"
@@ -28,11 +23,17 @@ PROTOCOL = "arena.protocol"
 SPLITS = {"train": 1, "unseen": 2}
 
 
+class Mismatch(RoverError):
+    """The contest's packages are not what this file expects, so trying again will hardly help."""
+
+
 def _is_installed(name: str) -> bool:
-    try:
-        return importlib.util.find_spec(name) is not None
-    except ModuleNotFoundError:  # its parent package is absent
-        return False
+    """Found without running any of it."""
+    package, _, module = name.partition(".")
+    found = importlib.util.find_spec(package)
+    if found and module:
+        found = PathFinder.find_spec(name, found.submodule_search_locations or [])
+    return found is not None
 
 
 def installed_packages() -> list[str]:
@@ -43,7 +44,7 @@ def _load(name: str) -> ModuleType:
     try:
         return importlib.import_module(name)
     except Exception as error:
-        raise RoverError(
+        raise (Mismatch if isinstance(error, ModuleNotFoundError) else RoverError)(
             f"cannot import the contest's {name}: {error!r}. Contest packages found: "
             f"{', '.join(installed_packages()) or 'none'}. `--simulator embedded` needs none."
         ) from error
@@ -65,78 +66,86 @@ def _macros() -> tuple[int, ...]:
 class ContestSimulator:
     """`MarsRoverVecEnv.core`, which skips the wrapper's Python loop over slots."""
 
-    name = "contest"
-
-    def __init__(self, slots: int, split: str) -> None:
+    def __init__(self, slots: int, split: str = "train") -> None:
         if split not in SPLITS:
-            raise RoverError(
-                f"the contest's simulator has the splits {list(SPLITS)}, not {split!r}"
-            )
+            raise Mismatch(f"the contest's simulator has the splits {list(SPLITS)}, not {split!r}")
         self.slots = slots
         found: Any = _load(f"{SIMULATOR}.envs.mars_rover_vec_env")
         try:
-            self.macros = _macros()
             self._env = found = found.MarsRoverVecEnv(slots, biome_split=SPLITS[split])
-            self.obs_dim = int(found.obs_dim)
+            obs = np.zeros((slots, int(found.obs_dim)), np.float32)
             self._core = found = found.core
-            self._try_out()
+            self._try_out(obs)
         except RoverError:
             raise
-        except Exception as error:
-            raise RoverError(
+        except (AttributeError, TypeError, ValueError) as error:
+            raise Mismatch(
                 f"the contest's simulator does not have the API that rover/contest.py expects: "
                 f"{error!r}. Found {type(found).__name__} with: {_members(found)}"
             ) from error
+        except Exception as error:
+            raise RoverError(f"the contest's simulator did not open: {error!r}") from error
 
-    def _try_out(self) -> None:
-        obs = np.zeros((self.slots, self.obs_dim), np.float32)
+    def _try_out(self, obs: Floats) -> None:
+        """Every slot gets one world, drawn anew each time, so a bad world cannot bar the way."""
+        world = int(np.random.default_rng().integers(2**31))
         for slot in range(self.slots):
-            self.reset_at(slot, slot, True, obs[slot])
+            self._core.reset_at(slot, world, True, obs[slot])
         spawn = float(obs[0, 0])
         if not 0 < spawn < 0.1:
             raise ValueError(f"slot 0 should be the start's X over a scale, but it is {spawn}")
-        self.x_scale = round(rules.START_X / spawn, 2)
-        self.trial_ticks = int(self._core.trial_step_budget(0))
-        flags = np.zeros((2, self.slots), np.uint8)
-        self.step(np.zeros(self.slots, np.int32), obs, np.zeros(self.slots, np.float32), *flags)
+        x_scale, trial_ticks = round(rules.START_X / spawn, 2), self._core.trial_step_budget(0)
+        self.spec = Spec(obs.shape[1], _macros(), x_scale, int(trial_ticks))
+        self.hold(np.zeros((1, self.slots), np.int32), obs)
         if (used := self._core.trial_steps_used(0)) != 1:
             raise ValueError(f"one step should use one tick of the clock, but it used {used}")
 
-    def step(
-        self,
-        words: NDArray[np.int32],
-        obs: NDArray[np.float32],
-        reward: NDArray[np.float32],
-        terminated: NDArray[np.uint8],
-        truncated: NDArray[np.uint8],
-    ) -> None:
-        self._core.step(words, obs, reward, terminated, truncated)
+    def reset(self, slots: Integers, seeds: Integers, trial_start: bool) -> Floats:
+        obs = np.zeros((len(slots), self.spec.obs_dim), np.float32)
+        for slot, seed, row in zip(slots.tolist(), seeds.tolist(), obs, strict=True):
+            self._core.reset_at(slot, seed, trial_start, row)
+        return obs
 
-    def reset_at(self, slot: int, seed: int, trial_start: bool, obs: NDArray[np.float32]) -> None:
-        self._core.reset_at(int(slot), int(seed), bool(trial_start), obs)
+    def hold(self, words: Words, obs: Floats) -> Hold:
+        hold, flags = Hold.empty(words), np.zeros((2, self.slots), np.uint8)
+        for tick, bits in enumerate(np.ascontiguousarray(words)):
+            self._core.step(bits, obs, hold.rewards[tick], *flags)
+            with np.errstate(over="ignore"):
+                hold.x[tick] = obs[:, 0] * np.float32(self.spec.x_scale)
+            hold.ended[tick] = flags[0] | flags[1]
+        return hold
 
 
-def check_network(ours: Agent) -> None:
-    """Stop if the starter's network, where there is one, has other tensors than ours."""
+def check_network(spec: Spec) -> None:
+    """Stop if the starter's network, where there is one, has other tensors than the rules'."""
     if not _is_installed(STARTER):
         return
     starter = _load(STARTER)
     try:
-        theirs = starter.Agent(ours.obs_dim, ours.action_dim, ours.hidden_size)
+        theirs = starter.Agent(spec.obs_dim, spec.action_dim, rules.HIDDEN_SIZE)
     except Exception as error:
-        raise RoverError(
+        raise Mismatch(
             f"cannot build {STARTER}.Agent: {error!r}. Found a module with: {_members(starter)}"
         ) from error
-    found, expected = (
-        {name: list(tensor.shape) for name, tensor in agent.state_dict().items()}
-        for agent in (theirs, ours)
-    )
+    found = {name: tuple(tensor.shape) for name, tensor in theirs.state_dict().items()}
+    shapes = rules.tensor_shapes(spec.obs_dim, spec.action_dim)
+    expected = {name: shape for name, shape in shapes.items() if not name.startswith("rms.")}
     if found != expected:
-        raise RoverError(
-            f"{STARTER}.Agent is not the network in agent.py. Found {found}; ours has {expected}"
+        raise Mismatch(
+            f"{STARTER}.Agent is not the {rules.FORMAT} network. Found {found}, not {expected}"
         )
 
 
-def export(path: Path, agent: Agent, normaliser: RunningMeanStd) -> None:
-    """The organiser's own writer. Its signature is a guess, so the caller checks the result."""
-    importlib.import_module(PROTOCOL).export(str(path), agent, normaliser)
+def check_edition() -> None:
+    """Stop where the scorer takes ONNX alone. The Dockerfile calls this."""
+    protocol = _load(PROTOCOL) if _is_installed(PROTOCOL) else None
+    if hasattr(protocol, "export_onnx") and not hasattr(protocol, "export"):
+        raise Mismatch(
+            f"{PROTOCOL} has export_onnx and no export: this edition of the contest scores "
+            f"policy.onnx, and would not score the {rules.POLICY_NAME} that this trainer writes"
+        )
+
+
+def export(path: Path, agent: object, rms: object) -> None:
+    """`arena.protocol.export`. Its signature is a guess, so the caller checks the result."""
+    _load(PROTOCOL).export(str(path), agent, rms)

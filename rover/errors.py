@@ -1,8 +1,9 @@
 """Errors that the user can act on, and how commands show them."""
 
+import difflib
 import math
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 
@@ -17,6 +18,11 @@ def require_between(flag: str, value: float | None, low: float, high: float = ma
             f"a finite number of at least {low}" if high == math.inf else f"from {low} to {high}"
         )
         raise RoverError(f"--{flag.replace('_', '-')} must be {allowed}, not {value}")
+
+
+def nearest(word: str, choices: Iterable[str]) -> str:
+    """The choice most like a mistyped `word`."""
+    return difflib.get_close_matches(word.lower(), list(choices), n=1, cutoff=0)[0]
 
 
 @contextmanager

@@ -1,7 +1,10 @@
-"""The machine's cores. This file is imported before torch, so it must stay light."""
+"""The machine's cores and streams. This file is imported before torch, so it must stay light."""
 
+import io
 import os
+import sys
 from contextlib import suppress
+from typing import Any
 
 
 def use_one_thread_per_task() -> None:
@@ -37,3 +40,19 @@ def usable_cores() -> int:
     from joblib import cpu_count
 
     return int(cpu_count())
+
+
+class _LossyFile(io.FileIO):
+    def write(self, data: Any) -> int:
+        with suppress(OSError):
+            super().write(data)
+        return len(data)
+
+
+def outlive_the_log_reader() -> None:
+    """Drop what cannot be printed, as when a pipe has closed or a log's disk is full."""
+    for name, descriptor in (("stdout", 1), ("stderr", 2)):
+        if old := getattr(sys, name):
+            file = _LossyFile(descriptor, "w", closefd=False)
+            stream = io.TextIOWrapper(file, old.encoding, "backslashreplace", write_through=True)
+            setattr(sys, name, stream)

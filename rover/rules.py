@@ -52,7 +52,26 @@ ONE_SHOT = int(
     | Control.LIDAR
 )
 
-# The control words that a policy chooses between, in edition 12.
+# Edition 12: the control words that a policy chooses between, and the number of sensors.
 DRIVING_MACROS = (0, 1, 2, 5, 72, 65, 81, 97, 136, 512, 17, 33, 2048, 256, 1024)
 HEATER_MACROS = (4096, 4097, 4113, 4129)
 MACROS = DRIVING_MACROS + HEATER_MACROS
+OBS_DIM = 148
+
+
+def tensor_shapes(obs_dim: int, action_dim: int) -> dict[str, tuple[int, ...]]:
+    """Exactly what a weights file holds, whatever agent.py has become."""
+    return {
+        "encoder.0.weight": (HIDDEN_SIZE, obs_dim + action_dim + EXTRA_INPUTS),
+        "encoder.0.bias": (HIDDEN_SIZE,),
+        "gru.weight_ih": (3 * HIDDEN_SIZE, HIDDEN_SIZE),
+        "gru.weight_hh": (3 * HIDDEN_SIZE, HIDDEN_SIZE),
+        "gru.bias_ih": (3 * HIDDEN_SIZE,),
+        "gru.bias_hh": (3 * HIDDEN_SIZE,),
+        "actor.weight": (action_dim, HIDDEN_SIZE),
+        "actor.bias": (action_dim,),
+        "critic.weight": (1, HIDDEN_SIZE),
+        "critic.bias": (1,),
+        "rms.mean": (obs_dim,),
+        "rms.var": (obs_dim,),
+    }

@@ -1,61 +1,85 @@
-"""The one interface that both simulators offer, and the choice between them."""
+"""The one interface that every simulator offers, and several simulators behind it as one."""
 
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Literal, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
-from rover import contest
-from rover.errors import RoverError
+from rover import rules
 
-SimulatorName = Literal["contest", "embedded"]
-Fold = Literal["fold-a", "fold-b", "fold-c"]
-Split = Literal["train", "unseen", Fold]
-
-
-class Simulator(Protocol):
-    """A batch of rovers. Nothing resets by itself, and a step moves every slot."""
-
-    name: str
-    slots: int
-    obs_dim: int
-    macros: tuple[int, ...]  # the control word of each action
-    x_scale: float  # metres per unit of observation slot 0
-    trial_ticks: int
-
-    def step(
-        self,
-        words: NDArray[np.int32],
-        obs: NDArray[np.float32],
-        reward: NDArray[np.float32],
-        terminated: NDArray[np.uint8],
-        truncated: NDArray[np.uint8],
-    ) -> None:
-        """One tick, written into the given C-contiguous buffers."""
-
-    def reset_at(self, slot: int, seed: int, trial_start: bool, obs: NDArray[np.float32]) -> None:
-        """Start an attempt. With `trial_start`, also draw new zones and restart the clock."""
+Floats = NDArray[np.float32]
+Flags = NDArray[np.bool_]
+Integers = NDArray[np.int64]
+Words = NDArray[np.int32]
 
 
 @dataclass(frozen=True)
-class Courses:
-    """A simulator, and which of its biomes the courses hold (`rover/sim/splits.py` lists ours)."""
+class Spec:
+    """What differs between editions of the simulator. The defaults are those of edition 12."""
 
-    simulator: SimulatorName
-    split: str = "train"
+    obs_dim: int = rules.OBS_DIM
+    macros: tuple[int, ...] = rules.MACROS  # the control word of each action
+    x_scale: float = rules.FINISH_X  # metres per unit of sensor 0
+    trial_ticks: int = rules.TRIAL_TICKS
 
-    def open(self, slots: int) -> Simulator:
-        if self.simulator == "contest":
-            return contest.ContestSimulator(slots, self.split)
-        try:
-            from rover.sim.core import EmbeddedSimulator
-            from rover.sim.splits import pool_of
-        except ImportError as error:
-            raise RoverError(f"the embedded simulator needs numba: {error}") from error
-        return EmbeddedSimulator(slots, pool_of(self.split))
+    @property
+    def action_dim(self) -> int:
+        return len(self.macros)
 
 
-def choose_simulator(requested: SimulatorName | None) -> SimulatorName:
-    """Ours stands in only where none of the contest's packages is installed."""
-    return requested or ("contest" if contest.installed_packages() else "embedded")
+class Hold(NamedTuple):
+    """What each tick of a hold brought. Each is [ticks, slots]."""
+
+    x: Floats  # m
+    rewards: Floats
+    ended: Flags  # whatever follows a slot's first ending means nothing
+
+    @classmethod
+    def empty(cls, words: Words) -> "Hold":
+        return cls(*(np.zeros(words.shape, dtype) for dtype in (np.float32, np.float32, bool)))
+
+
+class Simulator(Protocol):
+    """A batch of rovers. Nothing resets by itself, and a hold moves every slot."""
+
+    spec: Spec
+    slots: int
+
+    def reset(self, slots: Integers, seeds: Integers, trial_start: bool) -> Floats:
+        """Start an attempt in each of `slots`, and return their sensors.
+
+        With `trial_start`, also draw new zones and restart the clock.
+        """
+
+    def hold(self, words: Words, obs: Floats) -> Hold:
+        """Run the control words [ticks, slots], and write the last tick's sensors into `obs`."""
+
+
+class Combined:
+    """Simulators that agree, as one. With `threads`, they all work at once."""
+
+    def __init__(self, parts: Sequence[Simulator], threads: bool = False) -> None:
+        edges = np.cumsum([0, *(part.slots for part in parts)]).tolist()
+        self.spec, self.slots = parts[0].spec, edges[-1]
+        self._parts, self._rows = parts, list(map(slice, edges, edges[1:]))
+        self._map: Callable[..., Any] = ThreadPoolExecutor(len(parts)).map if threads else map
+
+    def reset(self, slots: Integers, seeds: Integers, trial_start: bool) -> Floats:
+        obs = np.empty((len(slots), self.spec.obs_dim), np.float32)
+
+        def reset_part(part: Simulator, rows: slice) -> None:
+            if (own := (rows.start <= slots) & (slots < rows.stop)).any():
+                obs[own] = part.reset(slots[own] - rows.start, seeds[own], trial_start)
+
+        list(self._map(reset_part, self._parts, self._rows))
+        return obs
+
+    def hold(self, words: Words, obs: Floats) -> Hold:
+        def hold_part(part: Simulator, rows: slice) -> Hold:
+            return part.hold(words[:, rows], obs[rows])
+
+        holds = self._map(hold_part, self._parts, self._rows)
+        return Hold(*(np.concatenate(arrays, axis=1) for arrays in zip(*holds, strict=True)))

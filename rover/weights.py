@@ -1,8 +1,11 @@
-"""Export, load and validate a weights file."""
+"""Export, load and validate a weights file. The rules' table is the judge, and not agent.py."""
 
 import copy
+import errno
 import logging
+from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,10 +20,12 @@ from rms import RunningMeanStd
 from rover import contest, rules
 from rover.errors import RoverError
 from rover.files import staged
-from rover.simulator import Simulator
+from rover.processes import isolated
+from rover.simulator import Spec
 
 log = logging.getLogger(__name__)
 Arrays = dict[str, NDArray[Any]]
+EXPORT_SECONDS = 5.0  # what the contest's export is given
 
 
 @dataclass(frozen=True)
@@ -28,44 +33,41 @@ class Policy:
     """Everything that a weights file holds."""
 
     agent: Agent
-    normaliser: RunningMeanStd
+    rms: RunningMeanStd
 
     @classmethod
-    def blank(cls, obs_dim: int, action_dim: int) -> "Policy":
-        return cls(Agent(obs_dim, action_dim), RunningMeanStd(obs_dim))
+    def of(cls, arrays: Arrays) -> "Policy":
+        """On the CPU, and without any module that has been added to `Agent`."""
+        obs_dim, action_dim = len(arrays["rms.mean"]), len(arrays["actor.bias"])
+        with torch.random.fork_rng(devices=[]):
+            agent, rms = Agent(obs_dim, action_dim), RunningMeanStd(obs_dim)
+        modules = {name.partition(".")[0] for name in rules.tensor_shapes(obs_dim, action_dim)}
+        for name in dict(agent.named_children()).keys() - modules:
+            delattr(agent, name)
+        try:
+            agent.load_state_dict({name: torch.tensor(arrays[name]) for name in agent.state_dict()})
+        except (KeyError, RuntimeError) as error:
+            raise RoverError(f"agent.py is not the {rules.FORMAT} network: {error}") from error
+        rms.mean, rms.var = (arrays[name].astype(np.float64) for name in ("rms.mean", "rms.var"))
+        return cls(agent, rms)
 
     def arrays(self) -> Arrays:
         """Fresh C-ordered copies: safetensors scrambles other orders and refuses shared storage."""
         values = {name: tensor.cpu().numpy() for name, tensor in self.agent.state_dict().items()}
-        values |= {"rms.mean": self.normaliser.mean, "rms.var": self.normaliser.var}
-        return {name: np.array(value, np.float32, order="C") for name, value in values.items()}
+        values |= {"rms.mean": self.rms.mean, "rms.var": self.rms.var}
+        shapes = rules.tensor_shapes(self.agent.obs_dim, self.agent.action_dim)
+        for name, shape in shapes.items():
+            if (found := getattr(values.get(name), "shape", "absent")) != shape:
+                raise RoverError(
+                    f"agent.py is not the {rules.FORMAT} network: {name} is {found}, not {shape}"
+                )
+        return {name: np.array(values[name], np.float32, order="C") for name in shapes}
 
-    def assign(self, arrays: Arrays) -> "Policy":
-        names = self.agent.state_dict()
-        self.agent.load_state_dict({name: torch.tensor(arrays[name]) for name in names})
-        self.normaliser.mean = arrays["rms.mean"].astype(np.float64)
-        self.normaliser.var = arrays["rms.var"].astype(np.float64)
-        return self
-
-    def snapshot(self) -> "Policy":
-        """An independent copy on the CPU, rounded as a file would round it."""
-        return Policy.blank(self.agent.obs_dim, self.agent.action_dim).assign(self.arrays())
-
-
-def load(path: Path, obs_dim: int, action_dim: int) -> Policy:
-    """Read a weights file, or raise a `RoverError` that names the first rule it breaks."""
-    policy = Policy.blank(obs_dim, action_dim)
-    if not path.is_file():
-        cause = "not a file" if path.exists() else "no such file"
-        raise RoverError(f"{path}: {cause}; expected a weights file such as {rules.POLICY_NAME}")
-    try:
-        return policy.assign(_read_valid(path, policy.arrays()))
-    except ValueError as broken:
-        raise RoverError(f"{path} is not a valid {rules.FORMAT} file: {broken}") from broken
-
-
-def load_for(path: Path, simulator: Simulator) -> Policy:
-    return load(path, simulator.obs_dim, len(simulator.macros))
+    def snapshot(self, hidden_sensors: Iterable[int] = ()) -> "Policy":
+        """An independent copy, as a file would hold it. It takes no notice of `hidden_sensors`."""
+        arrays = self.arrays()
+        arrays["encoder.0.weight"][:, list(hidden_sensors)] = 0.0
+        return Policy.of(arrays)
 
 
 def locate(path: Path) -> Path:
@@ -73,26 +75,38 @@ def locate(path: Path) -> Path:
     return path / rules.POLICY_NAME if path.is_dir() else path
 
 
-def _read_valid(path: Path, expected: Arrays) -> Arrays:
-    if (size := path.stat().st_size) > rules.MAX_POLICY_BYTES:
-        raise ValueError(f"it must be at most 4 MiB, but has {size:,} bytes")
+def load(path: Path, spec: Spec) -> Policy:
+    return Policy.of(read(path, spec.obs_dim, spec.action_dim))
+
+
+def read(path: Path, obs_dim: int, action_dim: int) -> Arrays:
+    """A weights file's arrays, or a `RoverError` that names the first rule it breaks."""
+    if not path.is_file():
+        cause = "not a file" if path.exists() else "no such file"
+        raise RoverError(f"{path}: {cause}; expected a weights file such as {rules.POLICY_NAME}")
     try:
-        found = dict(safetensors.deserialize(path.read_bytes()))
+        if (size := path.stat().st_size) > rules.MAX_POLICY_BYTES:
+            raise ValueError(f"it must be at most 4 MiB, but has {size:,} bytes")
+        return _parse(path.read_bytes(), rules.tensor_shapes(obs_dim, action_dim))
+    except ValueError as broken:
+        raise RoverError(f"{path} is not a valid {rules.FORMAT} file: {broken}") from broken
+
+
+def _parse(content: bytes, shapes: dict[str, tuple[int, ...]]) -> Arrays:
+    try:
+        found = dict(safetensors.deserialize(content))
     except safetensors.SafetensorError as error:
         raise ValueError(f"it must be safetensors, not .pt, ONNX or code ({error})") from error
-    if found.keys() != expected.keys():
-        missing, extra = (
-            sorted(expected.keys() - found.keys()),
-            sorted(found.keys() - expected.keys()),
-        )
+    if found.keys() != shapes.keys():
+        missing, extra = sorted(shapes.keys() - found), sorted(found.keys() - shapes)
         raise ValueError(f"it must hold the network's names: missing {missing}, unexpected {extra}")
     arrays = {}
-    for name, like in expected.items():
+    for name, wanted in shapes.items():
         dtype, shape = found[name]["dtype"], list(found[name]["shape"])
         if dtype != "F32":
             raise ValueError(f"every array must be float32, but {name} is {dtype}")
-        if shape != list(like.shape):
-            raise ValueError(f"{name} must have the shape {list(like.shape)}, but has {shape}")
+        if shape != list(wanted):
+            raise ValueError(f"{name} must have the shape {list(wanted)}, but has {shape}")
         array = arrays[name] = np.frombuffer(found[name]["data"], np.float32).reshape(shape)
         if not np.isfinite(array).all():
             raise ValueError(f"every value must be finite, but {name} holds NaN or infinity")
@@ -103,41 +117,52 @@ def _read_valid(path: Path, expected: Arrays) -> Arrays:
     return arrays
 
 
-@dataclass
-class Exporter:
-    """Puts policies at `path`: staged beside it, validated, then renamed into place."""
+def export(
+    path: Path,
+    policy: Policy,
+    seconds: float = EXPORT_SECONDS,
+    expendable: Iterable[Path] = (),
+) -> None:
+    """Put `policy` at `path`: staged beside it, checked against the rules, then renamed into place.
 
-    path: Path
-    through_contest: bool  # try the organiser's writer first, until it fails once
-
-    def export(self, policy: Policy) -> None:
-        with staged(self.path) as draft:
-            failure = self._try_contest(draft, policy) if self.through_contest else None
-            if failure or not self.through_contest:
-                draft.unlink(missing_ok=True)
-                draft.write_bytes(safetensors.numpy.save(policy.arrays(), {"format": rules.FORMAT}))
-                _verify(draft, policy)
-            draft.chmod(0o644)  # the scorer may run as another user
-        # Reached only if our writer worked, so a full disk is not blamed on the organiser's.
-        if failure:
-            self.through_contest = False
-            log.warning(
-                "\n%s\narena.protocol.export FAILED: %r\nWriting the same format ourselves instead."
-                "\n%s", "!" * 79, failure, "!" * 79,
-            )  # fmt: skip
-
-    @staticmethod
-    def _try_contest(draft: Path, policy: Policy) -> BaseException | None:
+    `arena.protocol.export` writes it wherever that is installed. If it raises, aborts, takes more
+    than `seconds` or writes something else, we write the same format ourselves. On a full disk,
+    the `expendable` files give way.
+    """
+    arrays, sizes = policy.arrays(), (policy.agent.obs_dim, policy.agent.action_dim)
+    content = safetensors.numpy.save(arrays, {"format": rules.FORMAT})
+    try:
+        _parse(content, rules.tensor_shapes(*sizes))
+    except ValueError as broken:
+        raise RoverError(f"the policy breaks the rules, and is not exported: {broken}") from broken
+    if contest.PROTOCOL in contest.installed_packages():
         try:
-            contest.export(draft, copy.deepcopy(policy.agent), copy.deepcopy(policy.normaliser))
-            _verify(draft, policy)
-        except (Exception, SystemExit) as failure:
-            return failure
-        return None
+            with staged(path) as draft:
+                theirs = Policy.of(arrays).agent, copy.deepcopy(policy.rms)
+                isolated(partial(contest.export, draft, *theirs), seconds)
+                for name, array in read(draft, *sizes).items():
+                    if not np.allclose(array, arrays[name], rtol=1e-5, atol=1e-7):
+                        raise RoverError(f"{name} changed on its way into the file")
+                draft.chmod(0o644)  # the scorer may run as another user
+            return
+        except (RoverError, OSError) as error:
+            log.warning("arena.protocol.export FAILED: %s. Writing the file ourselves.", error)
+    _write(path, content, list(expendable))
 
 
-def _verify(path: Path, policy: Policy) -> None:
-    written = load(path, policy.agent.obs_dim, policy.agent.action_dim).arrays()
-    for name, array in policy.arrays().items():
-        if not np.allclose(written[name], array, rtol=1e-5, atol=1e-7):
-            raise RoverError(f"{name} changed on its way into {path}")
+def _write(path: Path, content: bytes, expendable: list[Path]) -> None:
+    try:
+        with staged(path) as draft:
+            draft.write_bytes(content)
+            draft.chmod(0o644)
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+            raise
+        if expendable:
+            expendable[0].unlink(missing_ok=True)
+            return _write(path, content, expendable[1:])
+        # No room for two policies. Writing over one of the same size needs none.
+        if not path.is_file() or (path.stat().st_size, path.stat().st_nlink) != (len(content), 1):
+            raise
+        with path.open("r+b") as file:
+            file.write(content)

@@ -11,8 +11,7 @@ from helpers import TRAIN, lively_policy, run
 from hypothesis import settings
 
 from rover import weights
-from rover.simulator import Courses
-from rover.trials import TrialRunner
+from rover.sim.core import compile_kernels
 
 settings.register_profile("quick", derandomize=True, max_examples=25, deadline=None, database=None)
 settings.load_profile("quick")
@@ -21,9 +20,7 @@ settings.load_profile("quick")
 @pytest.fixture(scope="session", autouse=True)
 def compiled_kernels():
     """So that short runs in subprocesses do not spend their budget compiling."""
-    runner = TrialRunner(Courses("embedded").open(1))
-    runner.start_trial(0, 0)
-    runner.step(runner.previous_action)
+    compile_kernels()
 
 
 @pytest.fixture(scope="session")
@@ -36,7 +33,7 @@ def reference():
 @pytest.fixture
 def policy_file(tmp_path):
     path = tmp_path / "policy.safetensors"
-    weights.Exporter(path, through_contest=False).export(lively_policy())
+    weights.export(path, lively_policy())
     return path
 
 
@@ -44,5 +41,5 @@ def policy_file(tmp_path):
 def finished_run(tmp_path_factory, compiled_kernels):
     """The folder of a short run. Copy it before changing it."""
     folder = tmp_path_factory.mktemp("run")
-    run(TRAIN, "--seconds", 8, "--workers", 1, "--slots", 16, "--gamma", 0.9, "--output", folder)
+    run(TRAIN, "--ticks", 2e5, "--workers", 1, "--slots", 16, "--gamma", 0.9, "--output", folder)
     return folder

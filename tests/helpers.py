@@ -3,24 +3,19 @@ import subprocess
 import sys
 import time
 from contextlib import contextmanager, suppress
-from functools import partial
 from pathlib import Path
 
 import numpy as np
 import psutil
 import torch
 
-import train
+from agent import Agent
+from rms import RunningMeanStd
 from rover import rules, weights
-from rover.simulator import Courses
-from rover.training.job import Pulse
-from rover.training.journal import METRICS_NAME, read_metrics
-from rover.training.launch import new_job
-from rover.training.learner import first_biases
-from rover.training.reward import training_reward
-from rover.training.settings import Settings
-from rover.training.team import Team
-from rover.training.worker import Worker
+from rover.courses import Courses
+from rover.simulator import Hold, Spec
+from rover.training.priors import first_biases
+from rover.training.run.logger import METRICS_NAME, read_metrics
 
 ROOT = Path(__file__).parent.parent
 TRAIN, EVALUATE = ROOT / "train.py", ROOT / "evaluate.py"
@@ -76,67 +71,45 @@ def wait_until(condition):
 
 
 def metrics(folder):
-    return read_metrics(folder / METRICS_NAME) if (folder / METRICS_NAME).exists() else []
+    return read_metrics(folder / METRICS_NAME)
 
 
 def load_policy(folder, obs_dim=148, action_dim=19):
-    return weights.load(folder / rules.POLICY_NAME, obs_dim, action_dim)
+    return weights.Policy.of(weights.read(folder / rules.POLICY_NAME, obs_dim, action_dim))
 
 
 def lively_policy(seed=0):
     """Untrained, but it drives, and its actions depend on its sensors and its memory."""
     torch.manual_seed(seed)
-    policy = weights.Policy.blank(148, 19)
+    policy = weights.Policy(Agent(148, 19), RunningMeanStd(148))
     policy.agent.actor.weight.data *= 20
     policy.agent.actor.bias.data = 2 * first_biases(rules.MACROS)
-    policy.normaliser.var[:] = 0.05
+    policy.rms.var[:] = 0.05
     return policy
-
-
-def make_job(open_simulator=EMBEDDED, seconds=60.0, **settings):
-    defaults = {
-        "simulator": "embedded",
-        "slots": 8,
-        "minibatches": 2,
-        "precision": "float32",
-        "invented": 0,
-    }
-    chosen, now = Settings(seconds=seconds, **defaults | settings), time.monotonic()
-    return new_job(chosen, open_simulator, Pulse.shared(), now, now + seconds)
-
-
-def make_worker(job, team=None):
-    return Worker(job, team or Team(), partial(training_reward, settings=job.settings))
-
-
-def iterate(worker, update, rollouts):
-    for index in range(rollouts):
-        train.collect(worker)
-        worker.turn_over()
-        update(index / rollouts)
-        worker.update_normaliser()
 
 
 class Toy:
     """The gas moves the rover 0.1 m a tick, and attempts end every `life` ticks."""
 
-    name, obs_dim, macros, x_scale = "toy", 4, (0, 1, 2), 100.0
-
     def __init__(self, slots, trial_ticks=160, life=43):
-        self.slots, self.trial_ticks, self.life = slots, trial_ticks, life
+        self.spec = Spec(4, (0, 1, 2), 100.0, trial_ticks)
+        self.slots, self.life = slots, life
         self.x, self.age = np.ones(slots), np.zeros(slots, int)
 
-    def reset_at(self, slot, seed, trial_start, obs):
-        self.x[slot], self.age[slot] = 1.0, 0
-        obs[:] = 1 / self.x_scale, 1000.0, 0.0, 7.0
+    def reset(self, slots, seeds, trial_start):
+        self.x[slots], self.age[slots] = 1.0, 0
+        return np.tile(np.float32([0.01, 1000, 0, 7]), (len(slots), 1))
 
-    def step(self, words, obs, reward, terminated, truncated):
+    def hold(self, words, obs):
+        hold = Hold.empty(words)
+        for tick, word in enumerate(words):
+            self.age += 1
+            hold.rewards[tick], hold.ended[tick] = self.tick(word, obs)
+            hold.x[tick] = self.x
+        return hold
+
+    def tick(self, words, obs):
+        """Returns the reward, and whether the attempt ends."""
         self.x += 0.1 * (words & 1)
-        self.age += 1
-        reward[:], terminated[:], truncated[:] = 1.0, self.age == self.life, 0
-        obs[:, 0], obs[:, 1], obs[:, 2], obs[:, 3] = (
-            self.x / self.x_scale,
-            1000 + self.age,
-            words,
-            7.0,
-        )
+        obs[:, 0], obs[:, 1], obs[:, 2], obs[:, 3] = self.x / 100, 1000 + self.age, words, 7
+        return 1.0, self.age == self.life

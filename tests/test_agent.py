@@ -3,11 +3,11 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from rover.training.recurrence import Recurrence, Trunk
 
 from agent import Agent
 from rms import VARIANCE_FLOOR, RunningMeanStd
 from rover import weights
-from rover.training.recurrence import Recurrence, Trunk
 
 
 def test_tensors_have_the_contests_names_and_shapes():
@@ -47,7 +47,7 @@ def test_memory_survives_a_respawn_but_not_a_trials_start(trial_start, remembers
 def test_the_reference_policy_gives_the_recorded_logits(reference):
     policy = weights.load(reference / "policy.safetensors", 148, 19)
     trial, memory = dict(np.load(reference / "trial.npz")), policy.agent.initial(1)
-    inputs = [policy.normaliser.normalize(trial["obs"])]
+    inputs = [policy.rms.normalize(trial["obs"])]
     inputs += [trial[name] for name in ("prev_action", "prev_reward", "prev_done", "elapsed")]
     for index, expected in enumerate(trial["logits"]):
         now = [torch.tensor(array[index : index + 1]) for array in inputs]

@@ -11,10 +11,10 @@ from test_physics import Rig
 from benchmarks.drivers import scripted
 from rover import weights, worlds
 from rover.scoring import PolicyDriver, play
-from rover.sim.agreement import profile
 from rover.sim.biomes import KNOWN
 from rover.sim.core import EmbeddedSimulator
 from rover.sim.drivers import SCRIPTS
+from rover.training.agreement import profile
 
 WORLDS = worlds.draw(worlds.REPORT, 0, 512)
 SMOOTH = ("idle", "upshifts", "awd", "brake")

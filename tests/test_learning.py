@@ -8,14 +8,14 @@ import numpy as np
 import pytest
 import torch
 from helpers import Toy, iterate, lively_policy, make_job, make_worker
+from rover.training.optimiser import Optimiser
+from rover.training.selection import Selector
 
 import train
 from agent import Agent
 from rover.scoring import PolicyDriver, play
 from rover.sim.core import EmbeddedSimulator
-from rover.training.optimiser import Optimiser
 from rover.training.reward import training_reward
-from rover.training.selection import Selector
 from rover.training.settings import Settings
 from rover.trials import Outcome, TrialRunner
 
@@ -75,7 +75,7 @@ def test_the_fast_actor_agrees_with_agent_step_across_segments():
                 runner.attempt_start,
                 runner.elapsed,
             )
-            inputs = (learner.normaliser.normalize(runner.obs), *rest, runner.trial_start)
+            inputs = (learner.rms.normalize(runner.obs), *rest, runner.trial_start)
             logits, value, memory = learner.agent.step(*map(torch.tensor, inputs), memory)
             group.actor.act()
             chosen = logits.log_softmax(1).gather(1, rollout.batch.actions[step, :, None])[:, 0]
@@ -111,7 +111,7 @@ def test_a_sensor_that_never_moved_in_training_cannot_change_the_action():
     iterate(worker, train.Update(worker), 10)
     policy, zero = worker.learner.policy.snapshot(), torch.zeros(3)
     obs = np.array([[0.02, 1010, 1, 7], [0.02, 1010, 1, -50], [0.02, 1030, 1, 7]])
-    sensors = torch.tensor(policy.normaliser.normalize(obs))
+    sensors = torch.tensor(policy.rms.normalize(obs))
     logits, *_ = policy.agent.step(sensors, zero, zero, zero, zero, zero, policy.agent.initial(3))
     assert torch.allclose(logits[0], logits[1], atol=1e-7, rtol=0)
     assert not torch.allclose(logits[0], logits[2], atol=1e-5, rtol=0)

@@ -7,12 +7,12 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from helpers import EMBEDDED, Toy, make_job
+from rover.training.mixing import may_mix, open_for_training
 
+from rover.courses import Courses
 from rover.sim import agreement
 from rover.sim.core import EmbeddedSimulator
 from rover.sim.splits import pool_of
-from rover.simulator import Courses
-from rover.training.mixing import may_mix, open_for_training
 from rover.trials import TrialRunner
 
 
@@ -68,7 +68,7 @@ def test_any_doubt_leaves_the_contests_simulator_alone_and_says_why(
 ):
     job = posing_as_the_contest(Toy)
     if trouble == "no numba":
-        monkeypatch.setitem(sys.modules, "rover.sim.agreement", None)
+        monkeypatch.setitem(sys.modules, "rover.training.agreement", None)
     if trouble == "crash":
         monkeypatch.setattr(agreement, "disagreement", lambda _: os._exit(139))
     if trouble == "haste":

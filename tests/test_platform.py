@@ -8,8 +8,8 @@ import safetensors
 from helpers import EVALUATE, PLATFORM, TRAIN, load_policy, make_job, metrics, on_platform, run
 
 from rover import contest, rules
+from rover.courses import Courses, choose_simulator
 from rover.errors import RoverError
-from rover.simulator import Courses, choose_simulator
 
 
 @pytest.fixture

@@ -8,6 +8,7 @@ from helpers import EMBEDDED, lively_policy, on_platform, run
 from PIL import Image
 
 from benchmarks import ceiling
+from rover.courses import Courses
 from rover.errors import RoverError
 from rover.report import replay
 from rover.report.__main__ import Options, write_report
@@ -15,7 +16,6 @@ from rover.report.biomes import by_biome
 from rover.report.page import render
 from rover.report.trace import record
 from rover.scoring import PolicyDriver, play
-from rover.simulator import Courses
 
 COURSES = Courses("embedded")
 

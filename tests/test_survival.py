@@ -25,15 +25,15 @@ from helpers import (
     training,
     wait_until,
 )
+from rover.training.launch import read_settings
+from rover.training.supervisor import Crew, supervise
+from rover.training.team import Team
 
 import train
 from rover.errors import RoverError
 from rover.training import folder, supervisor
-from rover.training.checkpoint import Checkpoint, checkpoint_path
-from rover.training.launch import read_settings
+from rover.training.run.checkpoint import Checkpoint, checkpoint_path
 from rover.training.settings import Settings
-from rover.training.supervisor import Crew, supervise
-from rover.training.team import Team
 
 MISHAPS = ("SIGTERM", "SIGINT", "SIGKILL", "killed worker")
 

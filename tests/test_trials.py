@@ -5,7 +5,8 @@ import pytest
 from helpers import EMBEDDED, Toy, lively_policy
 
 from rover import rules, worlds
-from rover.scoring import Estimate, PolicyDriver, decisions, play
+from rover.scoring import PolicyDriver, decisions, play
+from rover.statistics import Estimate
 from rover.trials import TrialRunner
 
 GAS = np.array([1])

@@ -33,10 +33,10 @@ def export(policy, path):
 
 def test_a_fresh_process_computes_the_same_logits_from_the_file_alone(policy_file):
     policy, random = lively_policy(), np.random.default_rng(0)
-    policy.normaliser.update(random.normal(50, 3, (20, 148)))
+    policy.rms.update(random.normal(50, 3, (20, 148)))
     export(policy, policy_file)
     obs, zero, one = random.normal(50, 3, (1, 148)), torch.zeros(1), torch.ones(1)
-    sensors = torch.tensor(policy.normaliser.normalize(obs))
+    sensors = torch.tensor(policy.rms.normalize(obs))
     logits, *_ = policy.agent.step(sensors, zero, zero, one, zero, one, policy.agent.initial(1))
     printed = run("-c", SCORER, policy_file, json.dumps(obs[0].tolist())).stdout
     assert json.loads(printed) == pytest.approx(logits[0].tolist(), abs=1e-4)

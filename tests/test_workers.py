@@ -22,17 +22,17 @@ from helpers import (
     training,
     wait_until,
 )
+from rover.training.team import Team
 from test_learning import scramble
 
 import train
 from rover.machine import usable_cores
-from rover.processes import spread
-from rover.training.team import Team
+from rover.processes import parallel_map
 
 
 def as_a_team(work, size, folder):
     return list(
-        spread(
+        parallel_map(
             lambda rank: work(Team.on_this_machine(rank, size, folder / "meeting")),
             range(size),
             size,

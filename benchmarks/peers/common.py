@@ -2,11 +2,19 @@
 
 import numpy as np
 
+from agent import Agent
+from rms import RunningMeanStd
 from rover import worlds
+from rover.simulator import Spec
 from rover.trials import TrialRunner
+from rover.weights import Policy
 
 
 def restart_finished(runner: TrialRunner, random: np.random.Generator) -> None:
     """Start a trial on a training world in every slot that has none under way."""
-    for slot in np.flatnonzero(runner.trial_over | (runner.attempts == 0)).tolist():
-        runner.start_trial(slot, worlds.draw(worlds.TRAINING, random, 1)[0])
+    slots = np.flatnonzero(runner.trial_over | (runner.attempts == 0))
+    runner.start_trials(worlds.draw(worlds.TRAINING, random, len(slots)), slots)
+
+
+def blank_policy(spec: Spec) -> Policy:
+    return Policy(Agent(spec.obs_dim, spec.action_dim), RunningMeanStd(spec.obs_dim))

@@ -13,14 +13,15 @@ from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from stable_baselines3.common.vec_env import VecEnv
 
-from benchmarks.peers.common import restart_finished
+from benchmarks.peers.common import blank_policy, restart_finished
 from rover import rules
+from rover.courses import Courses
 from rover.scoring import Driver
-from rover.simulator import Courses
-from rover.training.learner import first_biases
+from rover.simulator import Floats, Integers
+from rover.training.priors import first_biases
 from rover.training.reward import training_reward
 from rover.training.settings import Settings
-from rover.trials import HOLD, Actions, Floats, TrialRunner
+from rover.trials import HOLD, TrialRunner
 from rover.weights import Policy
 
 SLOTS, STEPS, MINIBATCHES, RATE = 256, 30, 4, 3e-3  # the best score among those tried
@@ -29,11 +30,8 @@ REWARD_SCALE = 0.1  # sb3 does not normalise value targets
 
 def network_inputs(layout: Policy, runner: TrialRunner) -> Floats:
     """What our encoder would see. `layout` lends its normaliser, and none of its weights."""
-    rest = (runner.previous_action, runner.previous_reward, runner.attempt_start, runner.elapsed)
-    obs, action, reward, attempt_start, elapsed = map(
-        torch.from_numpy, (layout.normaliser.normalize(runner.obs), *rest)
-    )
-    return layout.agent.encoder_input(obs, action, reward, attempt_start, elapsed).numpy()
+    obs, *rest = map(torch.from_numpy, runner.inputs)
+    return layout.agent.encoder_input(layout.rms.normalize(obs), *rest).numpy()
 
 
 class Trials(VecEnv):
@@ -41,21 +39,21 @@ class Trials(VecEnv):
 
     def __init__(self, seed: int) -> None:
         self.runner = TrialRunner(Courses("embedded").open(SLOTS))
-        self.layout = Policy.blank(self.runner.simulator.obs_dim, len(rules.MACROS))
+        self.layout = blank_policy(self.runner.spec)
         self._random, self._settings = np.random.default_rng(seed), Settings()
         inputs = spaces.Box(-rules.SENSOR_CLIP, rules.SENSOR_CLIP, (self.layout.agent.input_dim,))
         super().__init__(SLOTS, inputs, spaces.Discrete(len(rules.MACROS)))
 
     def reset(self) -> Floats:
         restart_finished(self.runner, self._random)
-        self.layout.normaliser.update(self.runner.obs)
+        self.layout.rms.update(self.runner.obs)
         return network_inputs(self.layout, self.runner)
 
-    def step_async(self, actions: Actions) -> None:
+    def step_async(self, actions: Integers) -> None:
         self._actions = actions
 
     def step_wait(self) -> Any:
-        reward = training_reward(self.runner.step(self._actions), self.runner, self._settings)
+        reward = training_reward(self.runner.step(self._actions), self._settings, progress=0.0)
         over = self.runner.trial_over
         restart_finished(self.runner, self._random)
         return network_inputs(self.layout, self.runner), REWARD_SCALE * reward, over, [{}] * SLOTS
@@ -79,7 +77,7 @@ class Sb3Driver:
     def __init__(self, network: Any, layout: Policy) -> None:
         self._network, self._layout, self._memory = network, layout, None
 
-    def __call__(self, runner: TrialRunner) -> Actions:
+    def __call__(self, runner: TrialRunner) -> Integers:
         inputs = network_inputs(self._layout, runner)
         actions, self._memory = self._network.predict(
             inputs, self._memory, runner.trial_start, True
@@ -120,7 +118,7 @@ def train(
     model.policy.action_net.bias.data = first_biases(rules.MACROS)
     while True:
         model.learn(SLOTS * STEPS, reset_num_timesteps=False, log_interval=10**9)
-        trials.layout.normaliser.update(trials.runner.obs)
+        trials.layout.rms.update(trials.runner.obs)
         del model.policy.action_dist.distribution  # its autograd graph cannot be copied
         yield (
             model.num_timesteps * HOLD,

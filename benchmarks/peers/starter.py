@@ -7,13 +7,12 @@ import numpy as np
 import torch
 from torch.distributions import Categorical
 
-from benchmarks.peers.common import restart_finished
+from benchmarks.peers.common import blank_policy, restart_finished
 from rover import rules
+from rover.courses import Courses
 from rover.scoring import Driver, PolicyDriver
-from rover.simulator import Courses
-from rover.training.learner import first_biases
+from rover.training.priors import first_biases
 from rover.trials import HOLD, TrialRunner
-from rover.weights import Policy
 
 SLOTS, STEPS = 64, 128
 GAMMA, GAE_LAMBDA = rules.REWARD_GAMMA**HOLD, 0.995**HOLD
@@ -26,21 +25,15 @@ def train(seed: int) -> Iterator[tuple[int, Callable[[], Callable[[], Driver]]]]
     random = np.random.default_rng(seed)
     runner = TrialRunner(Courses("embedded").open(SLOTS))
     restart_finished(runner, random)
-    policy = Policy.blank(runner.simulator.obs_dim, len(runner.simulator.macros))
-    agent, normaliser = policy.agent, policy.normaliser
+    policy = blank_policy(runner.spec)
+    agent, normaliser = policy.agent, policy.rms
     agent.actor.weight.data *= 0.01
-    agent.actor.bias.data = first_biases(runner.simulator.macros)
+    agent.actor.bias.data = first_biases(runner.spec.macros)
     optimiser = torch.optim.Adam(agent.parameters(), RATE)
 
     def observe() -> list[torch.Tensor]:
-        sensors = normaliser.normalize(runner.obs)
-        rest = (
-            runner.previous_action,
-            runner.previous_reward,
-            runner.attempt_start,
-            runner.elapsed,
-        )
-        return [torch.tensor(array) for array in (sensors, *rest, runner.trial_start)]
+        obs, *rest = map(torch.tensor, (*runner.inputs, runner.trial_start))
+        return [normaliser.normalize(obs), *rest]
 
     def step(
         seen: list[torch.Tensor], memory: torch.Tensor

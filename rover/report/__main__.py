@@ -12,14 +12,14 @@ from pathlib import Path
 import tyro
 
 from rover import weights, worlds
+from rover.courses import Courses, SimulatorName, choose_simulator
 from rover.errors import clear_errors, require_between
 from rover.files import require_writable, staged
-from rover.processes import spread
+from rover.processes import parallel_map
 from rover.report.page import render
 from rover.report.trace import record
 from rover.scoring import BATCH
-from rover.simulator import Courses, SimulatorName, Split, choose_simulator
-from rover.training.journal import METRICS_NAME, read_metrics
+from rover.training.run.logger import METRICS_NAME, read_metrics
 
 MAX_TRIALS = 50_000  # every trial's path is kept, at about 10 kB each
 
@@ -36,7 +36,7 @@ class Options:
     """How many worlds to play."""
     seed: int = 0
     """Chooses the worlds, as in evaluate.py."""
-    split: Split = "train"
+    split: str = "train"
     """Which biomes the worlds hold."""
     simulator: SimulatorName | None = None
     """None means the contest's wherever any of its packages is installed, else the embedded one."""
@@ -47,13 +47,13 @@ def write_report(options: Options) -> None:
     require_between("seed", options.seed, 0)
     courses = Courses(choose_simulator(options.simulator), options.split)
     path = weights.locate(options.path)
-    policy = weights.load_for(path, courses.open(1))
+    policy = weights.load(path, courses.open(1).spec)
     metrics_path = options.path / METRICS_NAME
     metrics = read_metrics(metrics_path) if metrics_path.is_file() else []
     require_writable(options.output, ".html")
     chosen = worlds.draw(worlds.REPORT, options.seed, options.trials)
     batches = [chosen[start : start + BATCH] for start in range(0, len(chosen), BATCH)]
-    recorded = spread(partial(record, policy, courses), batches, usable_cores())
+    recorded = parallel_map(partial(record, policy, courses), batches, usable_cores())
     page = render(
         path, courses, options.seed, [trial for batch in recorded for trial in batch], metrics
     )

@@ -12,11 +12,11 @@ import jinja2
 import numpy as np
 from matplotlib.figure import Figure
 
+from rover.courses import Courses
 from rover.report import plots
 from rover.report.biomes import by_biome
 from rover.report.trace import DECISION_SECONDS, Trial
-from rover.scoring import Estimate
-from rover.simulator import Courses
+from rover.statistics import Estimate
 
 WORST = 5
 

@@ -16,7 +16,6 @@ from rover.report.trace import DECISION_SECONDS, failure_in, zones_of
 from rover.scoring import PolicyDriver, decisions
 from rover.sim.core import EmbeddedSimulator
 from rover.sim.splits import pool_of
-from rover.simulator import Split
 from rover.trials import TrialRunner
 
 PAUSE_MILLISECONDS = 2000  # on each ending
@@ -32,7 +31,7 @@ class Options:
     """The world's seed, as a report or `evaluate.py --json` gives it."""
     output: Path = Path("replay.gif")
     """Where to write the GIF."""
-    split: Split = "train"
+    split: str = "train"
     """Which biomes the world holds."""
     speed: int = 2
     """How many times faster than life. Each frame is this many decisions."""
@@ -49,7 +48,7 @@ def moments(
         last = Moment(
             simulator.rovers.copy()[0],
             simulator.worlds.copy()[0],
-            word=simulator.macros[runner.previous_action[0]],
+            word=simulator.spec.macros[runner.previous_action[0]],
             seconds=runner.ticks[0] / rules.TICKS_PER_SECOND,
             record=float(runner.scores[0]),
             attempt=int(runner.attempts[0]),
@@ -61,7 +60,7 @@ def write_replay(options: Options) -> None:
     require_between("world", options.world, 0, worlds.TRAINING.stop - 1)
     require_between("speed", options.speed, 1, 100)
     simulator = EmbeddedSimulator(1, pool_of(options.split))
-    policy = weights.load_for(weights.locate(options.path), simulator)
+    policy = weights.load(weights.locate(options.path), simulator.spec)
     require_writable(options.output, ".gif")
     shown = [
         (moment, caption)

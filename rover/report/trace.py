@@ -7,11 +7,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rover import rules
+from rover.courses import Courses
 from rover.scoring import PolicyDriver, decisions
 from rover.sim.core import EmbeddedSimulator
 from rover.sim.state import Ending
-from rover.simulator import Courses, Simulator
-from rover.trials import Floats, TrialRunner
+from rover.simulator import Floats, Simulator
+from rover.trials import TrialRunner
 from rover.weights import Policy
 
 DECISION_SECONDS = rules.TICKS_PER_DECISION / rules.TICKS_PER_SECOND

@@ -1,4 +1,4 @@
-"""Many rovers at once, behind the interface of the contest's simulator."""
+"""Many rovers at once, behind the interface of `rover/simulator.py`."""
 
 from collections.abc import Sequence
 
@@ -12,32 +12,36 @@ from rover.sim.catalogue import Catalogue, pack
 from rover.sim.course import MIXED, draw_course, seed_random
 from rover.sim.kernel import Table, entry_point
 from rover.sim.physics import advance, spawn
-from rover.sim.sensors import OBS_DIM, observe
+from rover.sim.sensors import observe
 from rover.sim.state import ROVER, WORLD, Ending
 from rover.sim.terrain import build_terrain
+from rover.simulator import Flags, Floats, Hold, Integers, Spec, Words
+
+LOTS = 10007  # a prime; a world's remainder decides its pool
 
 
 @entry_point
-def _step(
+def _hold(
     rovers: Table,
     worlds: Table,
     biomes: Table,
     effects: Table,
     rows: Table,
-    words: NDArray[np.int32],
-    obs: NDArray[np.float32],
-    reward: NDArray[np.float32],
-    terminated: NDArray[np.uint8],
-    truncated: NDArray[np.uint8],
+    words: Words,
+    obs: Floats,
+    x: Floats,
+    rewards: Floats,
+    ended: Flags,
 ) -> None:
     catalogue = Catalogue(biomes, effects, rows)
     for slot in range(len(rovers)):
-        rover = rovers[slot]
-        advance(rover, worlds[slot], catalogue, words[slot])
-        observe(rover, worlds[slot], obs[slot])
-        reward[slot] = rover.reward
-        terminated[slot] = rover.ending != Ending.NONE and rover.ending != Ending.TIME
-        truncated[slot] = rover.trial_ticks >= rules.TRIAL_TICKS
+        rover, world = rovers[slot], worlds[slot]
+        for tick in range(len(words)):
+            advance(rover, world, catalogue, words[tick, slot])
+            # Rounded as the scorer gets it, through sensor 0.
+            x[tick, slot] = np.float32(rover.x / rules.FINISH_X) * np.float32(rules.FINISH_X)
+            rewards[tick, slot], ended[tick, slot] = rover.reward, rover.ending != Ending.NONE
+        observe(rover, world, obs[slot])
 
 
 @entry_point
@@ -48,66 +52,67 @@ def _reset(
     effects: Table,
     rows: Table,
     only_biome: int,
-    slot: int,
-    seed: int,
+    slots: Integers,
+    seeds: Integers,
+    pools: Integers,
     trial_start: bool,
-    obs: NDArray[np.float32],
+    obs: Floats,
 ) -> None:
-    rover, world = rovers[slot], worlds[slot]
-    seed_random(world, seed)
-    if trial_start:
-        draw_course(world, Catalogue(biomes, effects, rows), only_biome)
-    build_terrain(world)
-    spawn(rover, world)
-    observe(rover, world, obs)
+    for index in range(len(slots)):
+        rover, world = rovers[slots[index]], worlds[slots[index]]
+        seed_random(world, seeds[index])
+        if trial_start:
+            draw_course(world, Catalogue(biomes, effects, rows), pools[index], only_biome)
+        build_terrain(world)
+        spawn(rover, world)
+        observe(rover, world, obs[index])
 
 
 class EmbeddedSimulator:
     """`slots` rovers, each in its own world.
 
-    Courses put biomes from `pool` between the anchors. With `only`, a course is that biome alone.
-    `rovers` and `worlds` are the live state, laid out in `state.py`.
+    A course puts the biomes of one pool between the anchors. Of several `pools`, each gets its part
+    of `shares` of the trials, which may change at any time. With `only`, a course is that biome
+    alone. `rovers` and `worlds` are the live state, laid out in `state.py`.
     """
 
-    name = "embedded"
-    obs_dim = OBS_DIM
-    macros: tuple[int, ...] = rules.MACROS
-    x_scale = rules.FINISH_X
-    trial_ticks = rules.TRIAL_TICKS
+    spec = Spec()
 
-    def __init__(
-        self, slots: int, pool: Sequence[Biome] = TRAINING, only: Biome | None = None
-    ) -> None:
+    def __init__(self, slots: int, *pools: Sequence[Biome], only: Biome | None = None) -> None:
+        pools = ([only],) if only else pools or (TRAINING,)
+        sizes = np.array([len(pool) for pool in pools])
         self.slots = slots
-        self.biomes = (*ANCHORS, *([only] if only else pool))
+        self.shares: NDArray[np.float64] = np.ones(len(pools))
+        self.biomes = (*ANCHORS, *(biome for pool in pools for biome in pool))
         self.rovers = np.zeros(slots, ROVER)
         self.worlds = np.zeros(slots, WORLD)
-        catalogue = pack(self.biomes)
-        self._tables = (self.rovers, self.worlds, *catalogue)
+        self.last_endings = np.zeros(slots, np.int64)  # of the attempts before the present ones
+        self._catalogue = pack(self.biomes)
+        self._pools = np.column_stack((len(ANCHORS) + sizes.cumsum() - sizes, sizes))
         self._only_biome = len(ANCHORS) if only else MIXED
-        self._rover_bytes = self.rovers.view(np.uint8).reshape(slots, -1)
-        self._clocks, self._endings = self.rovers["trial_ticks"], self.rovers["ending"]
-        self.last_endings = np.zeros_like(self._endings)  # of the attempts before the present ones
 
-    def step(
-        self,
-        words: NDArray[np.int32],
-        obs: NDArray[np.float32],
-        reward: NDArray[np.float32],
-        terminated: NDArray[np.uint8],
-        truncated: NDArray[np.uint8],
-    ) -> None:
-        # Kernels do not check bounds.
-        lengths = {len(words), len(reward), len(terminated), len(truncated)}
-        if lengths != {self.slots} or obs.shape != (self.slots, OBS_DIM):
-            raise ValueError(f"buffers must have {self.slots} rows, and {OBS_DIM} sensors each")
-        _step(*self._tables, words, obs, reward, terminated, truncated)
+    def reset(self, slots: Integers, seeds: Integers, trial_start: bool) -> Floats:
+        # Kernels do not check bounds. Indexing with `slots` does.
+        clocks = 0 if trial_start else self.rovers["trial_ticks"][slots]
+        self.last_endings[slots] = self.rovers["ending"][slots]
+        self.rovers.view(np.uint8).reshape(self.slots, -1)[slots] = 0
+        self.rovers["trial_ticks"][slots] = clocks
+        seeds, edges = np.full(len(slots), seeds, np.int64), self.shares.cumsum()
+        pools = self._pools[edges.searchsorted(seeds % LOTS / LOTS * edges[-1], side="right")]
+        obs = np.empty((len(slots), rules.OBS_DIM), np.float32)
+        state = (self.rovers, self.worlds, *self._catalogue)
+        _reset(*state, self._only_biome, np.array(slots, np.int64), seeds, pools, trial_start, obs)
+        return obs
 
-    def reset_at(self, slot: int, seed: int, trial_start: bool, obs: NDArray[np.float32]) -> None:
-        if obs.shape != (OBS_DIM,):
-            raise ValueError(f"an observation has {OBS_DIM} sensors, not {obs.shape}")
-        clock = 0 if trial_start else self._clocks[slot]
-        self.last_endings[slot] = self._endings[slot]
-        self._rover_bytes[slot] = 0
-        self._clocks[slot] = clock
-        _reset(*self._tables, self._only_biome, int(slot), int(seed), bool(trial_start), obs)
+    def hold(self, words: Words, obs: Floats) -> Hold:
+        if words.shape[1:] != (self.slots,) or obs.shape != (self.slots, rules.OBS_DIM):
+            raise ValueError(f"words and sensors must be for {self.slots} slots")
+        hold, words = Hold.empty(words), np.ascontiguousarray(words, np.int32)
+        _hold(self.rovers, self.worlds, *self._catalogue, words, obs, *hold)
+        return hold
+
+
+def compile_kernels() -> None:
+    """Compile the kernels, or load them from the cache."""
+    simulator, slot = EmbeddedSimulator(1), np.zeros(1, np.int64)
+    simulator.hold(np.zeros((1, 1), np.int32), simulator.reset(slot, slot, True))

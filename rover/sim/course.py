@@ -37,7 +37,8 @@ def _draw(world: Record, bounds: Table) -> float:
 
 
 @kernel
-def draw_course(world: Record, catalogue: Catalogue, only_biome: int) -> None:
+def draw_course(world: Record, catalogue: Catalogue, pool: Table, only_biome: int) -> None:
+    """`pool` is the first of the biomes that lie between the anchors, and their number."""
     world.amplitude, world.roughness, world.craters, world.steps = 0.6, 0.45, 22, 20
     world.gap_count = 0
     if only_biome != MIXED:
@@ -48,7 +49,7 @@ def draw_course(world: Record, catalogue: Catalogue, only_biome: int) -> None:
         zone.start = start
         if only_biome == MIXED:
             zone.end = start + uniform(world, 30.0, 70.0) if index < ZONES - 1 else FAR
-            zone.biome = _pick_biome(world, catalogue, index)
+            zone.biome = _pick_biome(world, pool, index)
             _draw_surprise(world, zone)
         else:
             zone.end, zone.biome, zone.surprise_strength = FAR, only_biome, 0.0
@@ -68,12 +69,12 @@ def _scale_relief(world: Record, relief: Table) -> None:
 
 
 @kernel
-def _pick_biome(world: Record, catalogue: Catalogue, index: int) -> int:
+def _pick_biome(world: Record, pool: Table, index: int) -> int:
     """Every third zone is an anchor. No biome returns until its pool has been used up."""
     is_anchor = index % 3 == 0
-    choices = ANCHOR_COUNT if is_anchor else len(catalogue.biomes) - ANCHOR_COUNT
+    first, choices = (0, ANCHOR_COUNT) if is_anchor else (pool[0], pool[1])
     while True:
-        biome = int(uniform(world, 0.0, float(choices))) + (0 if is_anchor else ANCHOR_COUNT)
+        biome = first + int(uniform(world, 0.0, float(choices)))
         drawn, uses = 0, 0
         for earlier in range(index):
             if (earlier % 3 == 0) == is_anchor:

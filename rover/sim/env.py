@@ -14,8 +14,10 @@ from gymnasium.vector.utils import batch_space
 from numpy.typing import ArrayLike, NDArray
 
 from rover import worlds
-from rover.simulator import Courses
-from rover.trials import Floats, TrialRunner
+from rover.sim.core import EmbeddedSimulator
+from rover.sim.splits import pool_of
+from rover.simulator import Floats
+from rover.trials import TrialRunner
 
 Info = dict[str, Any]
 SENSOR_BOUND = 100.0
@@ -28,12 +30,12 @@ class RoverVectorEnv(VectorEnv[Any, Any, Any]):
 
     def __init__(self, num_envs: int = 1, split: str = "train") -> None:
         self.num_envs = num_envs
-        simulator = Courses("embedded", split).open(num_envs)
+        simulator = EmbeddedSimulator(num_envs, pool_of(split))
         self._runner = TrialRunner(simulator)
         self._worlds = worlds.TRAINING if split == "train" else worlds.REPORT
-        self._action_count = len(simulator.macros)
+        self._action_count = len(simulator.spec.macros)
         self.single_observation_space = spaces.Box(
-            -SENSOR_BOUND, SENSOR_BOUND, (simulator.obs_dim,)
+            -SENSOR_BOUND, SENSOR_BOUND, (simulator.spec.obs_dim,)
         )
         self.single_action_space = spaces.Discrete(self._action_count)
         self.observation_space = batch_space(self.single_observation_space, num_envs)
@@ -43,10 +45,7 @@ class RoverVectorEnv(VectorEnv[Any, Any, Any]):
         """`options={"world": ...}` plays the given world, or one for each slot."""
         super().reset(seed=seed)
         drawn = worlds.draw(self._worlds, self.np_random, self.num_envs)
-        for slot, world in enumerate(
-            np.broadcast_to((options or {}).get("world", drawn), self.num_envs)
-        ):
-            self._runner.start_trial(slot, int(world))
+        self._runner.start_trials((options or {}).get("world", drawn))
         return self._runner.obs.copy(), self._info()
 
     def step(
@@ -58,7 +57,7 @@ class RoverVectorEnv(VectorEnv[Any, Any, Any]):
         whole = chosen.shape == (self.num_envs,) and chosen.dtype.kind in "iu"
         if not whole or chosen.min() < 0 or chosen.max() >= self._action_count:
             raise ValueError(f"actions must be in {self.action_space}, not {actions!r}")
-        if runner.ticks[0] >= runner.simulator.trial_ticks:
+        if runner.ticks[0] >= runner.spec.trial_ticks:
             self.reset()
         else:
             runner.step(chosen)

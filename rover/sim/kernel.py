@@ -1,11 +1,15 @@
 """How the simulator's functions are compiled, and the arithmetic that they share."""
 
 import hashlib
+import pickle
+import zlib
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 from numba import njit
+from numba.core import caching, serialize
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Record = Any  # one element of a structured array, whose fields numba exposes as attributes
@@ -19,7 +23,10 @@ _OPTIONS: dict[str, Any] = {
     "_nrt": False,
 }
 _PACKAGE = Path(__file__).parent
-_SOURCES = [*sorted(_PACKAGE.glob("*.py")), _PACKAGE.parent / "rules.py"]
+# What ends up in machine code. Biomes are data, apart from a few facts about the anchors.
+_COMPILED = "biome biomes body catalogue core course engine formula hazards kernel physics power "
+_COMPILED += "sensors state terrain wheels ../rules"
+_SOURCES = [_PACKAGE / f"{name}.py" for name in _COMPILED.split()]
 _FINGERPRINT = hashlib.sha256(b"".join(path.read_bytes() for path in _SOURCES)).hexdigest()[:12]
 
 
@@ -38,10 +45,31 @@ def entry_point(function: Function) -> Function:
     # numba notices edits only to the entry point's own file. The name is part of the cache's key,
     # so this makes an edit to any kernel recompile.
     function.__qualname__ += f"_{_FINGERPRINT}"
-    try:
-        return cast(Function, njit(cache=True, **_OPTIONS)(function))
-    except RuntimeError:  # neither the source folder nor a home can be written
-        return cast(Function, njit(**_OPTIONS)(function))
+    compiled = njit(**_OPTIONS)(function)
+    with suppress(RuntimeError):  # neither the source folder nor a home can be written
+        compiled.enable_caching()
+        compiled._cache._cache_file = _CheckedFiles(compiled._cache._cache_file)
+    return cast(Function, compiled)
+
+
+class _CheckedFiles:
+    """numba's cache, where a damaged entry is a miss and a full disk saves nothing."""
+
+    def __init__(self, files: caching.IndexDataCacheFile) -> None:
+        self._files = files
+
+    def load(self, key: object) -> object:
+        with suppress(Exception):
+            checksum, content = self._files.load(key)
+            if zlib.crc32(content) == checksum:
+                return pickle.loads(content)
+        return None
+
+    def save(self, key: object, entry: object) -> None:
+        content = serialize.dumps(entry)
+        with suppress(OSError):
+            self._files.flush()  # its index may be the damaged part
+            self._files.save(key, (zlib.crc32(content), content))
 
 
 @kernel

@@ -13,7 +13,6 @@ from rover.sim.state import TICK
 from rover.sim.terrain import height_at, is_solid, slope_at
 from rover.sim.wheels import compression
 
-OBS_DIM = 148
 PROFILE_DISTANCES = np.concatenate((np.arange(1, 13) * 0.5, 6.0 + np.arange(1, 13) * 1.5))
 SURVEY_DISTANCES = np.arange(1, 9) * 3.0
 
@@ -63,7 +62,7 @@ class Sensor(IntEnum):
 
 @kernel
 def observe(rover: Record, world: Record, obs: NDArray[np.float32]) -> None:
-    for slot in range(OBS_DIM):
+    for slot in range(rules.OBS_DIM):
         obs[slot] = 0.0
     obs[Sensor.X.value] = rover.x / rules.FINISH_X
     obs[Sensor.Y.value] = rover.y / 10.0

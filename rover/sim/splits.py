@@ -2,7 +2,8 @@
 
 from functools import cache
 
-from rover.errors import RoverError
+from rover.errors import RoverError, nearest
+from rover.sim import custom
 from rover.sim.biome import Biome
 from rover.sim.biomes import TRAINING
 from rover.sim.invent import invent
@@ -15,11 +16,35 @@ FOLDS = {
     "fold-b": ("Lift", "Bog", "Slow trap", "Heavy"),
     "fold-c": ("Gaps", "Frost", "Hot pool", "Fast trap"),
 }
+BUILT_IN = ("train", "unseen", "invented", *FOLDS, *(f"without-{fold}" for fold in FOLDS))
+
+
+def require_split(split: str) -> None:
+    if clash := custom.POOLS.keys() & set(BUILT_IN):
+        raise RoverError(f"rover/sim/custom.py: the name {clash.pop()!r} is a built-in split's")
+    if split not in (names := (*BUILT_IN, *custom.POOLS)):
+        raise RoverError(
+            f"unknown split {split!r}: did you mean {nearest(split, names)!r}? "
+            f"The splits are {', '.join(names)}"
+        )
+
+
+def require_custom(name: str) -> None:
+    if name not in custom.POOLS:
+        hint = f"did you mean {nearest(name, custom.POOLS)!r}?" if custom.POOLS else "it has none"
+        raise RoverError(f"--mix takes the pools of rover/sim/custom.py, not {name!r}: {hint}")
+    pool_of(name)
 
 
 @cache
 def pool_of(split: str) -> tuple[Biome, ...]:
-    """`train`, `unseen`, `invented`, a fold (`fold-a`), or the rest (`without-fold-a`)."""
+    """One of `BUILT_IN`, or a pool of `custom.py`."""
+    require_split(split)
+    if split in custom.POOLS:
+        pool = custom.POOLS[split]
+        if not (isinstance(pool, list | tuple) and pool):
+            raise RoverError(f"rover/sim/custom.py: {split!r} must be a list of one or more biomes")
+        return tuple(pool)
     if split == "invented":
         return invent(INVENTED_COUNT, INVENTED_SEED)
     if split == "train":
@@ -27,6 +52,4 @@ def pool_of(split: str) -> tuple[Biome, ...]:
     if split == "unseen":
         return invent(UNSEEN_COUNT, UNSEEN_SEED)
     fold = split.removeprefix("without-")
-    if fold not in FOLDS:
-        raise RoverError(f"unknown split {split!r}: choose train, unseen or one of {list(FOLDS)}")
     return tuple(biome for biome in TRAINING if (biome.name in FOLDS[fold]) == (fold == split))

@@ -11,9 +11,9 @@ from pathlib import Path
 import tyro
 
 from rover import rules
+from rover.courses import Courses, choose_simulator
 from rover.errors import RoverError, clear_errors, require_between
 from rover.files import require_writable, staged
-from rover.simulator import Courses, choose_simulator
 from rover.submission import archive
 
 OVERRUN_SECONDS = 10
@@ -34,7 +34,7 @@ class Options:
 def rehearse(path: Path, seconds: float) -> str:
     """Train from the unpacked ZIP alone, in another working directory, and validate the result."""
     from rover import weights  # loads torch, which a refusal need not wait for
-    from rover.training.journal import METRICS_NAME, read_metrics
+    from rover.training.run.logger import METRICS_NAME, read_metrics
 
     simulator = Courses(choose_simulator(None)).open(1)
     with tempfile.TemporaryDirectory(prefix="rover-rehearsal-") as temporary:
@@ -61,11 +61,11 @@ def rehearse(path: Path, seconds: float) -> str:
             raise RoverError(f"the rehearsal overran its {seconds:g} s") from error
         if run.returncode:
             raise RoverError(f"the rehearsal failed with status {run.returncode}:\n{run.stderr}")
-        weights.load_for(output / rules.POLICY_NAME, simulator)
+        weights.load(output / rules.POLICY_NAME, simulator.spec)
         lines = read_metrics(output / METRICS_NAME) if (output / METRICS_NAME).exists() else []
     if not lines or not lines[-1]["ticks"]:
         raise RoverError(f"the rehearsal did not get to train; try more --seconds:\n{run.stderr}")
-    return f"{lines[-1]['ticks']:,} ticks on the {simulator.name} simulator, and a valid policy"
+    return f"{lines[-1]['ticks']:,} ticks on the {choose_simulator(None)} one, and a valid policy"
 
 
 def approve(path: Path, name: Path, seconds: float) -> None:

@@ -3,25 +3,26 @@
 import numpy as np
 
 from rover import rules, worlds
-from rover.simulator import Simulator
+from rover.simulator import Floats, Simulator
 from rover.training.settings import Settings
-from rover.trials import HOLD, Floats, Outcome, TrialRunner
+from rover.trials import HOLD, Outcome, TrialRunner
 
 USUAL_SPEED = 2.0  # m/s, over a whole trial
 MOST_ENERGY = 5.0  # per decision; more would be a term of the reward that we do not know
+MOST_METRES = 5.0  # per decision; more is a glitch of the sensor
 
 
-def training_reward(outcome: Outcome, runner: TrialRunner, settings: Settings) -> Floats:
-    """What PPO maximises, in metres.
+def training_reward(outcome: Outcome, settings: Settings, progress: float) -> Floats:
+    """What PPO maximises, in metres. `progress` goes from 0 to 1 over the run, for a curriculum.
 
     A crash is charged at once, because its true cost, driving the same ground again, lies beyond
     the discount's horizon. That cost is never more than the time left could have added. Energy
     has a price for the same reason, but charging earns nothing, or the rover might stop for it.
     """
-    seconds_left = (runner.simulator.trial_ticks - runner.ticks) / rules.TICKS_PER_SECOND
-    thrown_away = np.minimum(outcome.x, USUAL_SPEED * seconds_left)
+    thrown_away = np.minimum(outcome.x, USUAL_SPEED * outcome.seconds_left)
     crash_cost = settings.crash_cost + settings.crash_share * thrown_away
-    pay = outcome.record_gain + settings.progress_pay * outcome.progress
+    gain, driven = np.clip((outcome.record_gain, outcome.progress), -MOST_METRES, MOST_METRES)
+    pay = gain + settings.progress_pay * driven
     energy_cost = settings.energy_price * np.clip(outcome.energy, 0.0, MOST_ENERGY)
     return (pay - energy_cost - outcome.failed * crash_cost).astype(np.float32)
 
@@ -29,8 +30,7 @@ def training_reward(outcome: Outcome, runner: TrialRunner, settings: Settings) -
 def shows_energy(simulator: Simulator) -> bool:
     """Whether `Outcome.energy` is believable on a short drive. Editions differ in their rewards."""
     runner = TrialRunner(simulator)
-    for slot in range(runner.slots):
-        runner.start_trial(slot, worlds.TRAINING.start)
-    gas = np.full(runner.slots, simulator.macros.index(rules.Control.GAS))
+    runner.start_trials(worlds.draw(worlds.TRAINING, np.random.default_rng(), runner.slots))
+    gas = np.full(runner.slots, runner.spec.macros.index(rules.Control.GAS))
     per_decision = np.median([runner.step(gas).energy for _ in range(15)])
     return bool(0.01 < per_decision * rules.TICKS_PER_SECOND / HOLD < 1)

@@ -5,47 +5,42 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from rover.training.recurrence import Trunk
+from agent import Agent
 
 
 @dataclass(frozen=True)
-class Batch:
-    """What the update reads. Slots are always the second axis."""
-
-    memory: Tensor  # [1, slots, hidden], before the first decision
-    inputs: Tensor  # [steps, slots, input_dim], exactly as the encoder saw them
-    actions: Tensor  # [steps, slots], like the rest
-    log_probs: Tensor
-    advantages: Tensor
-    returns: Tensor
-
-    @classmethod
-    def empty(cls, trunk: Trunk, steps: int, slots: int) -> "Batch":
-        agent, scalars = trunk.agent, torch.zeros(steps, slots, device=trunk.copies[0].device)
-        return cls(
-            memory=scalars.new_zeros(1, slots, agent.hidden_size),
-            inputs=scalars.new_zeros(steps, slots, agent.input_dim, dtype=trunk.dtype),
-            actions=scalars.long(),
-            log_probs=scalars.clone(),
-            advantages=scalars.clone(),
-            returns=scalars,
-        )
-
-    def load(self, source: "Batch", slots: slice) -> None:
-        """Fill these buffers from some of `source`'s slots."""
-        for name, buffer in vars(self).items():
-            buffer.copy_(getattr(source, name)[: len(buffer), slots])
-
-
 class Rollout:
-    """`steps` decisions of every slot, and one more look that gives the value to bootstrap from.
+    """Time is always the first axis, and slots the second.
 
     Trials start and end only on a rollout's edges, so the update needs no masks.
     """
 
-    def __init__(self, trunk: Trunk, steps: int, slots: int) -> None:
-        self.steps, self.slots = steps, slots
-        self.batch = Batch.empty(trunk, steps + 1, slots)
-        self.values = torch.zeros_like(self.batch.returns)
-        self.rewards = self.values.new_zeros(steps, slots)
-        self.trial_ended = self.values.new_zeros(slots, dtype=torch.bool)
+    memory: Tensor  # [1, slots, hidden], before the first decision
+    inputs: Tensor  # [steps, slots, input_dim], exactly as the encoder saw them
+    values: Tensor  # [steps + 1, slots], in the critic's units
+    trial_ended: Tensor  # [1, slots], with the last decision
+    actions: Tensor  # [steps, slots], like the rest
+    log_probs: Tensor
+    rewards: Tensor
+    advantages: Tensor  # normalised
+    returns: Tensor  # in the critic's units
+
+    @classmethod
+    def empty(cls, agent: Agent, steps: int, slots: int, dtype: torch.dtype) -> "Rollout":
+        zeros = agent.actor.weight.new_zeros
+        return cls(
+            zeros(1, slots, agent.hidden_size),
+            zeros(steps, slots, agent.input_dim, dtype=dtype),
+            zeros(steps + 1, slots),
+            zeros(1, slots, dtype=torch.bool),
+            zeros(steps, slots, dtype=torch.long),
+            *zeros(4, steps, slots),
+        )
+
+    def minibatches(self, slots: int) -> list["Rollout"]:
+        """Views of `slots` slots each. They interleave, so each holds every kind of world."""
+        count = self.actions.shape[1] // slots
+        return [
+            Rollout(*(tensor[:, first::count] for tensor in vars(self).values()))
+            for first in range(count)
+        ]

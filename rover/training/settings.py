@@ -1,14 +1,17 @@
 """Everything about a run that a user may change. Each field is also a flag of `train.py`."""
 
 import math
+import os
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
+from rover.courses import SimulatorName
 from rover.errors import RoverError, require_between
-from rover.simulator import Fold, SimulatorName
 
-PLATFORM_OUTPUT = Path("/output")
+# A run that writes here is the platform's. The variable lets a rehearsal be one.
+PLATFORM_OUTPUT = Path(os.environ.get("ROVER_PLATFORM_OUTPUT", "/output"))
 
 
 def _default_output() -> Path:
@@ -21,6 +24,8 @@ class Settings:
 
     seconds: float = 3540.0
     """Wall time from process start to exit. With --resume, the default is what the run had left."""
+    ticks: float | None = None
+    """A budget in experience, such as 1e8, in place of --seconds. It makes a CPU run repeatable."""
     output: Path = field(default_factory=_default_output)
     """Folder for the policy and metrics.jsonl: /output where that exists, else ./output."""
     seed: int = 2026
@@ -33,16 +38,26 @@ class Settings:
     """None means the contest's wherever any of its packages is installed, else the embedded one."""
     resume: bool = False
     """Continue the run in OUTPUT with its own settings, apart from flags given now."""
-    leave_out: Fold | None = None
+    recipe: Path | None = None
+    """A TOML file of settings, or a run's folder, which holds one. Flags override it."""
+    init: Path | None = None
+    """Start from this weights file, or a run's. For home use: a submission may hold no weights."""
+    evaluate: bool = False
+    """Afterwards, score the policy with evaluate.py."""
+    leave_out: Literal["fold-a", "fold-b", "fold-c"] | None = None
     """Train without one fold of the embedded simulator's biomes, to test transfer to it."""
 
     invented: float = 0.6
-    """Share of slots that play invented biomes, which is what carries over to unseen worlds."""
+    """Share of trials that play invented biomes, which is what carries over to unseen worlds."""
+    mix: dict[str, float] = field(default_factory=dict)
+    """Pools of rover/sim/custom.py, each with its share of the trials: --mix NAME 0.2."""
 
     slots: int | None = None
     """Trials played at once on each core. None sizes it for the device and the budget."""
     minibatches: int | None = None
-    """Optimiser steps per rollout. None sizes it for the device and the budget."""
+    """Optimiser steps per epoch. None sizes it for the device and the budget."""
+    epochs: int = 1
+    """Passes over each rollout."""
     segment: int = 30
     """Decisions per rollout, which is how far gradients reach back. Must divide a trial."""
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
@@ -77,9 +92,31 @@ class Settings:
     def split(self) -> str:
         return f"without-{self.leave_out}" if self.leave_out else "train"
 
+    @property
+    def on_platform(self) -> bool:
+        return self.output.resolve() == PLATFORM_OUTPUT.resolve()
+
+    def batch_sizes(self, on_gpu: bool, seconds: float) -> tuple[int, int]:
+        """Slots per core, and minibatches. A longer run can afford fewer, less noisy steps."""
+        if on_gpu:
+            slots, minibatches = 2048, 8  # smaller batches leave the cores waiting on transfers
+        else:
+            slots, minibatches = 512 if seconds < 300 else 1024, 4 if seconds < 1200 else 2
+        slots, minibatches = self.slots or slots, self.minibatches or minibatches
+        return math.ceil(slots / minibatches) * minibatches, minibatches
+
     def validate(self) -> None:
         for name, (low, high) in _LIMITS.items():
-            require_between(name, getattr(self, name), low, high)
+            if not (name == "seconds" and self.ticks and self.seconds == math.inf):
+                require_between(name, getattr(self, name), low, high)
+        for name, share in self.mix.items():
+            require_between(f"mix {name}", share, 0, 1)
+            with suppress(ImportError):  # without numba, the run says that it plays none of them
+                from rover.sim.splits import require_custom
+
+                require_custom(name)
+        if sum(self.mix.values()) > 1 + 1e-9:
+            raise RoverError(f"--mix gives out more than all of the trials: {self.mix}")
         kind, _, index = self.device.partition(":")
         if self.device not in ("auto", "cpu", "cuda") and not (kind == "cuda" and index.isdigit()):
             raise RoverError(f"--device must be auto, cpu, cuda or cuda:N, not {self.device!r}")
@@ -87,12 +124,14 @@ class Settings:
 
 _LIMITS = {
     "seconds": (1, math.inf),
+    "ticks": (1, 10**15),
     "seed": (0, 2**63 - 1),
     "workers": (1, 256),
     "invented": (0, 0.9),
     "slots": (1, 2**16),
     "segment": (1, math.inf),
     "minibatches": (1, 256),
+    "epochs": (1, 64),
     "progress_pay": (0, math.inf),
     "crash_cost": (0, math.inf),
     "crash_share": (0, math.inf),

@@ -4,16 +4,17 @@ import fcntl
 import itertools
 import logging
 import os
+import shutil
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from rover import rules
 from rover.errors import RoverError
-from rover.files import require_writable_folder
-from rover.training.checkpoint import checkpoint_path
-from rover.training.journal import METRICS_NAME
+from rover.files import require_writable_folder, staged
+from rover.training.recipe import RECIPE_NAME
+from rover.training.run.job import Job, Kept
+from rover.training.run.logger import METRICS_NAME, TENSORBOARD_NAME, WriteErrors
 
 log = logging.getLogger(__name__)
 LOCK_SECONDS = 2.0  # long enough for a killed run's workers to go
@@ -42,23 +43,35 @@ def _lock(descriptor: int, output: Path) -> None:
     raise RoverError(f"another run is training in {output}: wait for it, or give another --output")
 
 
-def set_aside(output: Path) -> None:
-    """Keep an earlier run's files in `output/earlier/N`.
+def take_over(job: Job, errors: WriteErrors) -> None:
+    """Once there is training to record: keep an earlier run's files, and write the recipe."""
+    if not job.status.owns_folder:
+        with errors.reported(job.settings.output / "earlier"):
+            if not job.settings.resume:
+                _set_aside(job)
+        job.status.owns_folder = True
+        with errors.reported(path := job.settings.output / RECIPE_NAME), staged(path) as draft:
+            draft.write_text(job.recipe, "utf-8", "replace")
 
-    Its policy also stays in place until the new run's first export replaces it.
-    """
-    policy, checkpoint = output / rules.POLICY_NAME, checkpoint_path(output)
+
+def _set_aside(job: Job) -> None:
+    """Move them to `output/earlier/N`. The policy also stays until a proven one replaces it."""
+    output, policy, checkpoint = job.settings.output, job.policy_path, job.checkpoint_path
     if checkpoint.parent != output and checkpoint.exists():
         checkpoint.replace(checkpoint.with_name(f"earlier-{checkpoint.name}"))
-    found = [path for path in (policy, output / METRICS_NAME, checkpoint) if path.exists()]
-    if not found:
+    paths = [checkpoint, *(output / name for name in (METRICS_NAME, TENSORBOARD_NAME, RECIPE_NAME))]
+    found = [path for path in paths if path.exists()]
+    has_policy = job.status.kept == Kept.EARLIER and policy.exists()
+    if not found and not has_policy:
         return
     numbered = (output / "earlier" / str(number) for number in itertools.count(1))
     archive = next(folder for folder in numbered if not folder.exists())
     archive.mkdir(parents=True)
     for path in found:
         path.rename(archive / path.name)
-        if path == policy:
-            with suppress(OSError):
-                os.link(archive / path.name, policy)
+    if has_policy:
+        try:
+            os.link(policy, archive / policy.name)
+        except OSError:  # a file system without links
+            shutil.copy(policy, archive)
     log.info("Moved an earlier run's files to %s", archive)

@@ -1,0 +1,33 @@
+"""Choosing a simulator, and opening it on a split."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from rover import contest
+from rover.errors import RoverError
+from rover.simulator import Simulator
+
+SimulatorName = Literal["contest", "embedded"]
+
+
+@dataclass(frozen=True)
+class Courses:
+    """A simulator, and which of its biomes the courses hold (`rover/sim/splits.py` lists ours)."""
+
+    simulator: SimulatorName
+    split: str = "train"
+
+    def open(self, slots: int) -> Simulator:
+        if self.simulator == "contest":
+            return contest.ContestSimulator(slots, self.split)
+        try:
+            from rover.sim.core import EmbeddedSimulator
+            from rover.sim.splits import pool_of
+        except ImportError as error:
+            raise RoverError(f"the embedded simulator needs numba: {error}") from error
+        return EmbeddedSimulator(slots, pool_of(self.split))
+
+
+def choose_simulator(requested: SimulatorName | None) -> SimulatorName:
+    """Ours stands in only where none of the contest's packages is installed."""
+    return requested or ("contest" if contest.installed_packages() else "embedded")

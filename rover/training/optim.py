@@ -1,0 +1,113 @@
+"""Muon for the encoder's and the GRU's matrices, Adam for the rest, and the critic's scale.
+
+Adam is torch's, through its function: building any of torch's optimiser classes imports its
+compiler, which costs 1.4 s of the budget. torch's Muon always works in bfloat16, which is ten
+times slower on a CPU without it.
+"""
+
+from collections.abc import Mapping
+
+import torch
+from torch import Tensor, nn
+from torch.optim.adam import adam
+
+from agent import Agent
+
+MATRICES = ("encoder.0.weight", "gru.weight_ih", "gru.weight_hh")
+MOMENTUM = 0.9
+NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)
+VALUE_SCALE_RATE = 0.05  # per rollout
+
+
+def orthogonalise(matrix: Tensor, dtype: torch.dtype) -> Tensor:
+    """Bring the singular values of a matrix that is no taller than wide near 1.
+
+    A zero column stays zero, so a sensor that has never moved never gains a weight.
+    """
+    linear, cubic, quintic = NEWTON_SCHULZ
+    result = (matrix / matrix.norm().clamp(min=1e-12)).to(dtype)
+    for _ in range(5):
+        gram = result @ result.T
+        polynomial = torch.addmm(gram, gram, gram, beta=cubic, alpha=quintic)
+        result = torch.addmm(result, polynomial, result, beta=linear)
+    return result.float()
+
+
+class Optimiser:
+    """Every parameter's `grad` is a view of `gradient`, so workers share them in one message."""
+
+    def __init__(self, agent: Agent, weight_decay: float, dtype: torch.dtype) -> None:
+        self._weight_decay, self._dtype = weight_decay, dtype
+        named = dict(agent.named_parameters())
+        self._matrices, self._rest = [named.pop(name) for name in MATRICES], list(named.values())
+        everything = self._matrices + self._rest
+        self.gradient, gradients = _flat_zeros(everything)
+        for parameter, gradient in zip(everything, gradients, strict=True):
+            parameter.grad = gradient
+        self._gradients = gradients
+        momentum, self._momenta = _flat_zeros(everything)
+        square, self._squares = _flat_zeros(self._rest)
+        self._state = {"momentum": momentum, "square": square, "steps": square.new_zeros(())}
+
+    @torch.no_grad()
+    def step(self, muon_rate: float, adam_rate: float) -> None:
+        for matrix, gradient, momentum in zip(
+            self._matrices, self._gradients, self._momenta, strict=False
+        ):
+            direction = gradient.lerp(momentum.lerp_(gradient, 1 - MOMENTUM), MOMENTUM)  # Nesterov
+            rows, columns = matrix.shape
+            if rows > columns:
+                change = orthogonalise(direction.T, self._dtype).T * (rows / columns) ** 0.5
+            else:
+                change = orthogonalise(direction, self._dtype)
+            matrix.sub_(change.add_(matrix, alpha=self._weight_decay), alpha=muon_rate)
+        rest, steps = slice(len(MATRICES), None), self._state["steps"]
+        adam(
+            list(self._rest), self._gradients[rest], self._momenta[rest], self._squares, [],
+            [steps.clone() for _ in self._rest], fused=True, amsgrad=False, beta1=0.9, beta2=0.999,
+            lr=adam_rate, weight_decay=0.0, eps=1e-8, maximize=False,
+        )  # fmt: skip
+        steps += 1
+
+    def state_dict(self) -> dict[str, Tensor]:
+        return self._state
+
+    def load_state_dict(self, state: Mapping[str, Tensor]) -> None:
+        for name, tensor in self._state.items():
+            tensor.copy_(state[name])
+
+
+def _flat_zeros(like: list[nn.Parameter]) -> tuple[Tensor, list[Tensor]]:
+    """One buffer, and a view of it in the shape of each of `like`."""
+    sizes = [tensor.numel() for tensor in like]
+    flat = like[0].new_zeros(sum(sizes))
+    return flat, [
+        part.view_as(tensor) for part, tensor in zip(flat.split(sizes), like, strict=True)
+    ]
+
+
+class ValueScale(nn.Module):
+    """The critic predicts returns less their mean, over their standard deviation (PopArt)."""
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.register_buffer("mean", torch.zeros(()))
+        self.register_buffer("std", torch.ones(()))
+
+    def to_metres(self, values: Tensor) -> Tensor:
+        return self.mean + self.std * values
+
+    def from_metres(self, returns: Tensor) -> Tensor:
+        return (returns - self.mean) / self.std
+
+    @torch.no_grad()
+    def follow(self, mean: float, std: float, critic: nn.Linear) -> None:
+        """Move toward the returns' statistics, and keep the critic's predictions as they are."""
+        old_std, bias = self.std.clone(), self.to_metres(critic.bias)
+        self.mean += VALUE_SCALE_RATE * (mean - self.mean)
+        self.std += VALUE_SCALE_RATE * (max(std, 0.01) - self.std)
+        critic.weight.mul_(old_std / self.std)
+        critic.bias.copy_(self.from_metres(bias))

@@ -1,0 +1,124 @@
+"""Where a run's settings come from: defaults, then a checkpoint, then a recipe, then flags.
+
+A recipe is a TOML file with the names of `Settings`. Nothing here loads torch.
+"""
+
+import math
+import sys
+import tomllib
+import types
+import typing
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any, Literal
+
+import tomli_w
+import tyro
+
+from rover.errors import RoverError, nearest
+from rover.training.settings import Settings
+
+Values = dict[str, Any]
+RECIPE_NAME = "recipe.toml"
+# `./run submit --recipe` packs one here, and it then stands in for the defaults.
+SUBMITTED = Path(__file__).parents[2] / "submitted.toml"
+MAX_BYTES = 2**16
+ACTIONS = ("resume", "recipe", "evaluate")  # things to do once, which no recipe holds
+BUDGET = ("seconds", "ticks")
+MACHINE = (*BUDGET, "output", "device", "workers", "simulator")
+_HINTS = typing.get_type_hints(Settings)
+_KINDS = {float: "a number", int: "a whole number", str: "text in quotes", Path: "a path in quotes"}
+
+
+def requested(arguments: Sequence[str] | None = None) -> list[Values]:
+    """What the command line asks for: its recipe's values, and then its flags'."""
+    arguments = sys.argv[1:] if arguments is None else arguments
+    parsed = asdict(tyro.cli(Settings, args=arguments))
+    flags = {word[2:].partition("=")[0].replace("-", "_") for word in arguments if word[:2] == "--"}
+    given = {name: value for name, value in parsed.items() if {name, f"no_{name}"} & flags}
+    return [read(parsed["recipe"]) if parsed["recipe"] else {}, given]
+
+
+def resolve(*layers: Mapping[str, Any]) -> Settings:
+    """The defaults, with each layer over the last. Seconds and ticks make one budget."""
+    settings = Settings()
+    for layer in (read(SUBMITTED) if SUBMITTED.is_file() else {}, *layers):
+        if any(layer.get(name) is not None for name in BUDGET):
+            settings = replace(settings, seconds=math.inf, ticks=None)
+        settings = replace(settings, **layer)
+    settings.validate()
+    return settings
+
+
+def values_of(settings: Settings) -> Values:
+    """All that a recipe can hold, as plain values."""
+    return {
+        name: str(value.absolute()) if isinstance(value, Path) else value
+        for name, value in asdict(settings).items()
+        if name not in ACTIONS
+    }
+
+
+def to_toml(values: Mapping[str, Any]) -> str:
+    """TOML has no None, so a setting that is left to the trainer is left out."""
+    return tomli_w.dumps({name: value for name, value in values.items() if value is not None})
+
+
+def read(path: Path) -> Values:
+    """The checked values of a recipe, or of the one in a run's folder."""
+    path = path / RECIPE_NAME if path.is_dir() else path
+    if not path.is_file():
+        raise RoverError(f"{path}: no such file; expected a recipe such as a run's {RECIPE_NAME}")
+    try:
+        if (size := path.stat().st_size) > MAX_BYTES:
+            raise RoverError(f"a recipe has at most {MAX_BYTES:,} bytes, and this has {size:,}")
+        values = typed(tomllib.loads(path.read_text("utf-8-sig")))
+        replace(Settings(), **values).validate()
+    except UnicodeDecodeError as error:
+        raise RoverError(f"{path} is not UTF-8 text: save it as UTF-8") from error
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise RoverError(f"{path} is not TOML: {error}") from error
+    except RoverError as error:
+        raise RoverError(f"{path}: {error}") from error
+    return values
+
+
+def typed(plain: Mapping[str, Any]) -> Values:
+    """Plain values as the types of `Settings`. A name may be spelt as its flag is."""
+    values, names = {}, [name for name in _HINTS if name not in ACTIONS]
+    for key, value in plain.items():
+        name = key.removeprefix("--").replace("-", "_")
+        if name in ACTIONS:
+            raise RoverError(f"{key} cannot be in a recipe: give it as the flag --{name}")
+        if name not in names:
+            if isinstance(value, dict) and name.lower() != "mix" and value.keys() & names:
+                raise RoverError(f"settings belong at the top, and not under [{key}]")
+            raise RoverError(f"unknown setting {key!r}: did you mean {nearest(name, names)!r}?")
+        if name in values:
+            raise RoverError(f"{name} is given twice")
+        values[name] = _convert(key, value, _HINTS[name])
+    return values
+
+
+def _convert(key: str, value: Any, hint: Any) -> Any:
+    origin, options = typing.get_origin(hint), typing.get_args(hint)
+    if origin in (types.UnionType, typing.Union):
+        return None if value is None else _convert(key, value, options[0])
+    if origin is Literal:
+        if value not in options:
+            raise RoverError(
+                f"{key} must be one of {', '.join(options)}, not {value!r}: "
+                f"did you mean {nearest(str(value), options)!r}?"
+            )
+        return value
+    if origin is dict and isinstance(value, dict):
+        return {name: _convert(f"{key}.{name}", one, options[1]) for name, one in value.items()}
+    if type(value) is hint or (hint, type(value)) == (Path, str):
+        return hint(value).expanduser() if hint is Path else value
+    if hint in (int, float) and type(value) in (int, float) and abs(value) < 1e300:
+        if hint(value) == value or hint is float:
+            return hint(value)
+        raise RoverError(f"{key} must be a whole number, such as {round(value)}, not {value}")
+    kind = _KINDS.get(hint, "true or false" if hint is bool else "a table")
+    raise RoverError(f"{key} must be {kind}, not {value!r}")

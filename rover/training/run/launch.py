@@ -1,0 +1,206 @@
+"""From the command line to running workers, and from their work to the exit status."""
+
+import logging
+import os
+import signal
+import sys
+import time
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import torch
+
+from agent import Agent
+from rms import RunningMeanStd
+from rover import rules, weights
+from rover.errors import RoverError, clear_errors
+from rover.machine import outlive_the_log_reader, usable_cores
+from rover.processes import STOP_SIGNALS
+from rover.training import distributed, recipe
+from rover.training.envs import Simulators
+from rover.training.priors import initialise
+from rover.training.run import folder, probes
+from rover.training.run.checkpoint import Checkpoint, checkpoint_path, saved_settings
+from rover.training.run.job import Job, Kept, Status
+from rover.training.run.logger import WriteErrors
+from rover.training.run.run import Run
+from rover.training.run.supervisor import plans, supervise
+from rover.training.settings import Settings
+from rover.weights import Policy
+
+log = logging.getLogger(__name__)
+Train = Callable[[Settings, Run], None]
+TICKS_TO_LEARN = 30_000_000  # the default recipe beats its first weights within half of these
+
+
+def launch(train: Train, started: float) -> None:
+    """Run `train` on every worker. `started` is when the process began, on the monotonic clock."""
+    outlive_the_log_reader()
+    logging.basicConfig(level=logging.INFO, format="%(message)s")
+    status = Status.new()
+    for number in STOP_SIGNALS:
+        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
+            signal.signal(number, lambda *_: setattr(status, "stop", True))
+    with clear_errors():
+        job = _train(train, status, started)
+        if distributed.rank() == 0:
+            distributed.leave()
+            require_success(job)
+            log.info("Policy: %s", job.policy_path)
+            if job.settings.evaluate and not status.stop:
+                script = Path(train.__code__.co_filename).with_name("evaluate.py")
+                words = (script, job.policy_path.absolute(), "--simulator", job.simulators.name)
+                os.execv(sys.executable, [sys.executable, *map(str, words)])
+        distributed.leave()
+
+
+def _train(train: Train, status: Status, started: float) -> Job:
+    if under_torchrun := "TORCHELASTIC_RUN_ID" in os.environ:
+        distributed.join_under_torchrun()
+    settings, resumed = distributed.from_leader(read_settings)
+    # Leaving Python takes a share of the time that loading it took, on a machine of any speed.
+    hard_deadline = started + settings.seconds - min(0.2 + 0.4 * (time.monotonic() - started), 5.0)
+
+    def cancelled() -> bool:
+        return status.stop or time.monotonic() > hard_deadline
+
+    with ExitStack() as exits:
+        if distributed.rank() == 0:
+            exits.enter_context(folder.claimed(settings.output))
+        simulators, shows_energy = probes.find_simulator(settings, cancelled)
+        log.info("Simulator: %s", simulators.name)
+        job = new_job(settings, simulators, status, started, hard_deadline - 0.3, resumed)
+        if settings.energy_price and not shows_energy:
+            log.warning("This simulator's reward does not show the energy spent, so it is free.")
+            job = replace(job, settings=replace(settings, energy_price=0.0))
+        best, status.kept = distributed.from_leader(lambda: (open_output(job), status.kept))
+        simulators = distributed.from_leader(
+            partial(probes.add_embedded, simulators, settings, cancelled)
+        )
+        job = replace(job, best=Policy.of(best), simulators=simulators)
+        if under_torchrun:  # which has started the workers, and is what watches them
+            work(train, _share_of_this_rank(job))
+        else:
+            cores = settings.workers or usable_cores()
+            device = probes.choose_device(settings, cores, cancelled)
+            supervise(partial(work, train), job, plans(device, cores, simulators), hard_deadline)
+    return job
+
+
+def work(train: Train, job: Job | None) -> None:
+    while job:
+        run = Run(job)
+        train(job.settings, run)
+        job = run.close()
+
+
+def read_settings(arguments: Sequence[str] | None = None) -> tuple[Settings, Checkpoint | None]:
+    """The settings, and the checkpoint to go on from if there is one."""
+    layers = recipe.requested(arguments)
+    settings = recipe.resolve(*layers)
+    path = checkpoint_path(settings.output)
+    if int(os.environ.get("TORCHELASTIC_RESTART_COUNT", 0)) and path.exists():
+        saved = Checkpoint.load(path)
+        own = settings.resume or saved.settings == saved_settings(settings)
+        if own and not saved.finished:  # otherwise the failure came before this run's first one
+            layers.append({"resume": True, **saved.budget_left})
+    if not recipe.resolve(*layers).resume:
+        return settings, None
+    saved = Checkpoint.load(path)
+    if saved.finished and not any(name in layer for layer in layers for name in recipe.BUDGET):
+        raise RoverError(
+            f"the run in {settings.output} has finished: give --seconds or --ticks to extend it"
+        )
+    return recipe.resolve(recipe.typed(saved.settings) | saved.budget_left, *layers), saved
+
+
+def new_job(
+    settings: Settings,
+    simulators: Simulators,
+    status: Status,
+    started: float,
+    deadline: float,
+    resumed: Checkpoint | None = None,
+) -> Job:
+    """Check the settings against the simulator, and find the state to start from."""
+    spec = simulators.spec
+    if (decisions := spec.trial_ticks / rules.TICKS_PER_DECISION) % settings.segment:
+        raise RoverError(
+            f"--segment ({settings.segment}) must divide a trial's {decisions:g} decisions"
+        )
+    first = Policy(Agent(spec.obs_dim, spec.action_dim), RunningMeanStd(spec.obs_dim))
+    initialise(first.agent, spec.macros, settings.seed)
+    if resumed:
+        for name, shape in rules.tensor_shapes(spec.obs_dim, spec.action_dim).items():
+            if (found := getattr(resumed.state.get(name), "shape", "absent")) != shape:
+                raise RoverError(
+                    f"the checkpoint does not fit the {simulators.name} simulator: "
+                    f"{name} is {found}, not {shape}"
+                )
+        start = resumed
+    elif settings.init:
+        path = weights.locate(settings.init)
+        state = distributed.from_leader(partial(weights.read, path, spec.obs_dim, spec.action_dim))
+        start = Checkpoint(state, {}, proven=True)
+    else:
+        start = Checkpoint({}, {})
+    start = start.extended(settings)
+    whole = {"seconds": start.budget or float("inf"), "ticks": start.tick_budget}
+    text = recipe.to_toml(recipe.values_of(settings) | whole)
+    best = Policy.of(start.state) if start.proven else first.snapshot()
+    return Job(settings, text, simulators, start, best, status, started - start.seconds, deadline)
+
+
+def open_output(job: Job) -> weights.Arrays:
+    """Leave a valid file in the output folder, without losing one. Returns the policy to beat."""
+    status, errors, found = job.status, WriteErrors(), None
+    with suppress(RoverError, OSError):
+        found = weights.load(job.policy_path, job.simulators.spec)
+    if found and job.settings.resume and job.start.proven:
+        status.kept = Kept.PROVEN
+        return found.arrays()
+    if job.start.proven or not found:
+        # What is there may be another edition's policy, so it is kept even if it is not valid here.
+        if job.start.proven or job.policy_path.exists():
+            folder.take_over(job, errors)
+        status.kept, status.unsaved = Kept.PROVEN if job.start.proven else Kept.UNTRAINED, True
+        with errors.reported(job.policy_path):
+            weights.export(job.policy_path, job.best)
+            status.unsaved = False
+    return job.best.arrays()
+
+
+def require_success(job: Job) -> None:
+    """The platform asks only for a trained file. At home, a run must also have learned."""
+    status, path = job.status, job.policy_path
+    holds = {
+        Kept.EARLIER: "still holds an earlier run's policy",
+        Kept.UNTRAINED: "is untrained",
+        Kept.UNPROVEN: "is no better than an untrained one",
+        Kept.PROVEN: "is the one from before",
+    }[Kept(status.kept)]
+    if job.settings.on_platform and status.kept >= Kept.UNPROVEN and path.exists():
+        return
+    if status.unsaved:
+        raise RoverError(f"the best policy could not be written to {path}")
+    if status.ticks <= job.start.ticks:
+        raise RoverError(f"this run learned nothing: it never got to train, and {path} {holds}")
+    if status.kept == Kept.UNPROVEN and status.ticks < TICKS_TO_LEARN:
+        log.warning("So short a run has not shown that it beats an untrained policy.")
+    elif status.kept != Kept.PROVEN:
+        raise RoverError(f"this run learned nothing in {status.ticks:,} ticks: {path} {holds}")
+
+
+def _share_of_this_rank(job: Job) -> Job:
+    """Under torchrun. Replicas stay identical only on one kind of device and with equal batches."""
+    device, gpus = job.settings.device, torch.cuda.device_count()
+    cores = job.settings.workers or usable_cores() // int(os.environ["LOCAL_WORLD_SIZE"])
+    (everyone,) = distributed.gather(torch.tensor([gpus * (device != "cpu"), max(1, cores)]))
+    all_have_gpus, cores = everyone.amin(0).tolist()
+    if not all_have_gpus:
+        return job
+    own = device if ":" in device else f"cuda:{int(os.environ['LOCAL_RANK']) % gpus}"
+    return replace(job, device=own, cores=cores)

@@ -1,0 +1,125 @@
+"""What this machine offers. Each question is put in a child, so a fault costs only the answer."""
+
+import itertools
+import logging
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+
+import torch
+
+from agent import Agent
+from rover import contest, rules
+from rover.courses import choose_simulator
+from rover.errors import RoverError
+from rover.processes import isolated
+from rover.restarting import RestartingSimulator
+from rover.simulator import Spec
+from rover.training import agreement
+from rover.training.envs import Simulators, world_mix
+from rover.training.fast_gru import FastGRU, matmul_dtype
+from rover.training.reward import shows_energy
+from rover.training.settings import Settings
+
+log = logging.getLogger(__name__)
+Cancelled = Callable[[], bool]
+
+OPEN_SECONDS = 4.0  # for the first try; each later one gets as much again
+PATIENCE_SECONDS = 300.0
+SHORTEST_MIXED_BUDGET = 120.0  # s; in less, comparing the simulators costs too much
+AGREEMENT_SECONDS = 180.0
+GPU_SECONDS = 60.0
+
+
+def find_simulator(settings: Settings, cancelled: Cancelled) -> tuple[Simulators, bool]:
+    """The one that chooses the export, and whether its reward shows the energy spent."""
+    if choose_simulator(settings.simulator) == "embedded":
+        return Simulators(Spec()), True
+
+    def describe() -> tuple[Spec, bool]:
+        simulator = contest.ContestSimulator(1, settings.split)
+        contest.check_network(simulator.spec)
+        return simulator.spec, shows_energy(simulator)
+
+    # An unattended run is better off on the embedded simulator than with no policy.
+    may_do_without = settings.on_platform and settings.simulator is None
+    patience = min(PATIENCE_SECONDS, settings.seconds / (4 if may_do_without else 1))
+    give_up, mismatches = time.monotonic() + patience, 0
+    for tries in itertools.count(1):
+        try:
+            spec, has_energy = isolated(describe, tries * OPEN_SECONDS, cancelled)
+            break
+        except RoverError as error:
+            mismatches += isinstance(error, contest.Mismatch)
+            if cancelled() or time.monotonic() > give_up or (mismatches > 2 and not may_do_without):
+                if not may_do_without:
+                    raise RoverError(f"the contest's simulator cannot be used: {error}") from error
+                log.warning("THE CONTEST'S SIMULATOR CANNOT BE USED, so ours stands in: %s", error)
+                return Simulators(Spec()), True
+            if tries.bit_count() == 1:
+                log.warning("Trying the contest's simulator again, since: %s", error)
+            time.sleep(min(0.1 * tries, 0.5))
+    opener = partial(RestartingSimulator, contest.ContestSimulator, spec)
+    return Simulators(spec, opener, embedded=False), has_energy
+
+
+def add_embedded(simulators: Simulators, settings: Settings, cancelled: Cancelled) -> Simulators:
+    """Let embedded worlds join the contest's, if the two agree. Nothing here can fail the run."""
+    mixes = [world_mix(settings, progress / 20) for progress in range(21)]
+    wanted = any(weight for mix in mixes for pool, weight in mix.items() if pool != settings.split)
+    if not (simulators.open_contest and wanted):
+        return simulators
+    reason: object = "the budget is too short to compare it with the embedded one"
+    give_up = time.monotonic() + min(AGREEMENT_SECONDS, settings.seconds / 3)
+    compare = partial(agreement.differing_sensors, simulators.open_contest)
+    # Twice, since one passing fault should not cost the whole run its invented biomes.
+    for _ in range(2 if settings.seconds >= SHORTEST_MIXED_BUDGET else 0):
+        try:
+            hidden = isolated(compare, give_up - time.monotonic(), cancelled)
+        except agreement.Disagreement as error:
+            reason = error
+        except RoverError as error:
+            reason = f"comparing it with the embedded one failed: {error}"
+        else:
+            but = f", once the sensors {list(hidden)} are hidden from the policy" * bool(hidden)
+            log.info("The simulators agree%s, so invented biomes join the contest's.", but)
+            return replace(simulators, embedded=True, hidden_sensors=hidden)
+        if cancelled() or time.monotonic() > give_up:
+            break
+    log.warning("Training on the contest's simulator alone, since %s.", reason)
+    return simulators
+
+
+def choose_device(settings: Settings, cores: int, cancelled: Cancelled) -> str:
+    # Counting asks NVML and starts no CUDA context, which a fork would break.
+    if settings.device != "cpu" and torch.cuda.device_count() == 0:
+        log.info("No usable GPU was found, so training will use the CPU.")
+        return "cpu"
+    if settings.device != "auto":
+        return settings.device
+    try:
+        isolated(partial(_require_faster_gpu, settings.precision, cores), GPU_SECONDS, cancelled)
+    except RoverError as error:
+        log.warning("Training will use the CPU and not the GPU, since %s.", error)
+        return "cpu"
+    return "cuda"
+
+
+def _require_faster_gpu(precision: str, cores: int) -> None:
+    on_gpu = _seconds_per_decision(torch.device("cuda"), precision, 2048)
+    on_cores = _seconds_per_decision(torch.device("cpu"), precision, 128) / cores
+    if on_gpu >= on_cores:
+        raise RoverError(f"it takes {on_gpu * 1e6:.2f} µs a decision, against {on_cores * 1e6:.2f}")
+
+
+def _seconds_per_decision(device: torch.device, precision: str, slots: int) -> float:
+    steps, agent = 8, Agent(rules.OBS_DIM, len(rules.MACROS)).to(device)
+    gru = FastGRU(agent, steps, slots, matmul_dtype(precision, device))
+    inputs, times = torch.randn(steps, slots, agent.input_dim, device=device), []
+    for _ in range(5):
+        start = time.perf_counter()
+        total = gru(inputs, agent.initial(slots, device)).sum()
+        torch.autograd.grad(total, agent.gru.weight_hh)[0].sum().item()
+        times.append(time.perf_counter() - start)
+    return sorted(times)[2] / (steps * slots)

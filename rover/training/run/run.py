@@ -1,0 +1,200 @@
+"""What train.py's loop is given: the budget, the log, checkpoints and the choice of export."""
+
+import logging
+import math
+import time
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from rover import weights, worlds
+from rover.courses import Courses
+from rover.errors import RoverError
+from rover.processes import heartbeat
+from rover.training import agreement, distributed
+from rover.training.fast_gru import matmul_dtype
+from rover.training.run import folder
+from rover.training.run.budget import Budget
+from rover.training.run.checkpoint import Checkpoint
+from rover.training.run.job import Job, Kept
+from rover.training.run.logger import Logger, WriteErrors
+from rover.training.run.selection import is_shown_better, play_together
+from rover.weights import Policy
+
+log = logging.getLogger(__name__)
+CHECKPOINT_SECONDS = 3.0  # the most training that a crash can cost
+
+
+class Run:
+    """Every worker has one. They follow the leader's clock, and the leader alone writes."""
+
+    def __init__(self, job: Job) -> None:
+        self._job, self._status, self._leads = job, job.status, distributed.rank() == 0
+        self.simulators, self.cores, self.device = (
+            job.simulators,
+            job.cores,
+            torch.device(job.device),
+        )
+        self.policy_path, self.checkpoint_path = job.policy_path, job.checkpoint_path
+        if self.device.type == "cuda":
+            torch.cuda.set_device(self.device.index or 0)
+        # Replicas stay identical only if they round alike.
+        can_round = matmul_dtype(job.settings.precision, self.device) == torch.bfloat16
+        all_can = distributed.gather(torch.tensor(float(can_round)))[0].all()
+        self.dtype = torch.bfloat16 if all_can else torch.float32
+        # Ticks and restarts are in the seed so that a later start meets new worlds.
+        seed = (job.settings.seed, distributed.rank(), job.start.ticks, job.restarts)
+        self.random = np.random.default_rng(seed)
+        self._budget = Budget(job.start, job.origin, job.deadline, job.cores)
+        self.nominal_seconds = self._budget.nominal_seconds
+        self.progress = distributed.from_leader(self._budget.progress)
+        self.finished = self.export_due = self._stopped = False
+        self._best, self._kept, self._last_score = job.best, Kept(job.status.kept), ""
+        self._next_save = time.monotonic() + CHECKPOINT_SECONDS
+        self._errors = WriteErrors()
+        self._logger = Logger(job.settings.output, job.simulators.name, job.start, self._errors)
+
+    def restore(self, agent: Any, **others: Any) -> None:
+        """Load each part from the checkpoint, and save it from now on.
+
+        A part is anything with `state_dict` and `load_state_dict`.
+        """
+        self._parts = {"": agent} | {f"{name}.": part for name, part in others.items()}
+        saved, own = self._job.start.state, self._state()
+        for name, array in own.items():
+            found = getattr(saved.get(name), "shape", "absent")
+            if found != array.shape and self._job.start.ticks:
+                raise RoverError(
+                    f"the checkpoint does not fit agent.py on the {self.simulators.name} "
+                    f"simulator: its {name} is {found}, not {array.shape}"
+                )
+        state = own | saved
+        for prefix, part in self._parts.items():
+            names = part.state_dict()
+            part.load_state_dict({name: torch.tensor(state[prefix + name]) for name in names})
+        torch.manual_seed(int(self.random.integers(2**63)))
+
+    def log(self, **metrics: float) -> None:
+        self._logger.add(**metrics)
+
+    def phase(self, name: str) -> AbstractContextManager[None]:
+        return self._logger.phase(name)
+
+    def advance(self, ticks: int, scores: NDArray[Any], attempts: NDArray[Any]) -> None:
+        """Count one rollout and the trials that it completed, and decide what comes next."""
+        budget = self._budget
+        budget.spend(ticks * distributed.world_size())
+        clock = (budget.progress(), budget.is_spent(), time.monotonic() >= self._next_save)
+        mine = (*clock, self._status.stop, len(scores), scores.sum(), attempts.sum())
+        (everyone,) = distributed.gather(torch.tensor(np.array(mine, np.float64)))
+        self.progress, spent, save_due = everyone[0, :3].tolist()
+        stops, trials, score, attempt_count = everyone[:, 3:].sum(0).tolist()
+        self._stopped, self.finished = bool(stops), bool(spent or stops)
+        self.export_due = budget.export_due(self.progress) or self.finished
+        self._status.ticks = budget.ticks
+        self._logger.add(trials, score=score, attempts=attempt_count)
+        if self._leads:
+            folder.take_over(self._job, self._errors)
+            self._logger.write(budget.seconds, budget.ticks, self.progress)
+        if save_due or self.export_due:
+            self._save()
+
+    def choose_export(self, policy: Policy) -> Policy | None:
+        """Play `policy` against the exported one, on fresh worlds. Returns what to write, if any.
+
+        Until the file holds a proven policy, the one to beat is the first weights.
+        """
+        candidate = policy.snapshot(self.simulators.hidden_sensors)
+        count = distributed.from_leader(lambda: self._budget.worlds(self.finished, self._stopped))
+        chosen = worlds.draw(worlds.SELECTION, self.random, count)
+        began, open_simulator = heartbeat.beat(), self.simulators.opener(self._job.settings.split)
+        with self.phase("export"):
+            new, old = play_together((candidate, self._best), open_simulator, chosen, self.cores)
+            self._budget.note_comparison(count, heartbeat.beat() - began)
+            self._check_carry_over(candidate, new, chosen)
+        better = is_shown_better(new, old)
+        if better:
+            self._best, self._kept, self._status.unsaved = candidate, Kept.PROVEN, True
+        best_score = (new if better else old).mean()
+        self._last_score = f"{best_score:.1f} m on the {len(new)} worlds of its last comparison"
+        self.log(argmax_score=new.mean(), best_score=best_score)
+        if not self._leads:
+            return None
+        self._logger.write(self._budget.seconds, self._budget.ticks, self.progress, now=True)
+        if self._status.unsaved and self._kept == Kept.PROVEN:
+            return self._best
+        # With nothing better to lose, trained weights that do no worse replace untrained ones.
+        moved = not torch.equal(candidate.agent.actor.weight, self._best.agent.actor.weight)
+        no_worse = not is_shown_better(old, new, errors=3)
+        if self._kept in (Kept.UNTRAINED, Kept.UNPROVEN) and moved and no_worse:
+            self._kept = Kept.UNPROVEN
+            return candidate
+        return None
+
+    @property
+    def export_seconds(self) -> float:
+        """What the contest's export may take, so that there is time to do without it."""
+        left = 2.0 if self._stopped else (self._job.deadline - time.monotonic()) / 2
+        return min(max(left, 0.3), weights.EXPORT_SECONDS)
+
+    @contextmanager
+    def exporting(self) -> Iterator[None]:
+        """Training outlives a failed write, and tries it again at the next export."""
+        with self.phase("export"), self._errors.reported(self.policy_path):
+            began = heartbeat.beat()
+            yield
+            self._budget.note_export(heartbeat.beat() - began)
+            self._status.kept, self._status.unsaved = self._kept, False
+        self._save()
+
+    def close(self) -> Job | None:
+        """Returns the rest of the job if the loop ended only to go on with other simulators."""
+        job, interrupted = self._job, self._status.disagreed and self.simulators.embedded
+        checkpoint = self._save(finished=not (self._stopped or interrupted))
+        self._logger.close()
+        if interrupted:
+            alone = replace(self.simulators, embedded=False)
+            return replace(job, start=checkpoint, best=self._best, simulators=alone)
+        if self._leads:
+            how = "Stopped" if self._stopped else "Finished"
+            ticks = f"{self._budget.ticks:,}"
+            log.info("%s after %s ticks. The best policy scores %s.", how, ticks, self._last_score)
+        return None
+
+    def _check_carry_over(
+        self, policy: Policy, scores: NDArray[np.float64], chosen: list[int]
+    ) -> None:
+        """A trained policy finds differences between the simulators that a script does not."""
+        if self.simulators.open_contest and self.simulators.embedded and not self.finished:
+            (ours,) = play_together([policy], Courses("embedded").open, chosen, self.cores)
+            try:
+                agreement.require_like_scores("the policy", scores, ours)
+            except agreement.Disagreement as reason:
+                if self._leads:
+                    log.warning("Training on the contest's simulator alone, since %s.", reason)
+                self._status.disagreed = self.finished = True
+
+    def _state(self) -> weights.Arrays:
+        return {
+            prefix + name: np.array(torch.as_tensor(value).cpu().numpy(), order="C")
+            for prefix, part in self._parts.items()
+            for name, value in part.state_dict().items()
+        }
+
+    def _save(self, finished: bool = False) -> Checkpoint:
+        state, budget = self._state(), self._budget
+        if not all(math.isfinite(array.sum()) for array in state.values()):
+            raise FloatingPointError("the weights are no longer finite")
+        proven = self._status.kept == Kept.PROVEN
+        now = replace(self._job.start, state=state, seconds=budget.seconds, ticks=budget.ticks)
+        now = replace(now, finished=finished, proven=proven)
+        if self._leads:
+            with self.phase("checkpoint"), self._errors.reported(self.checkpoint_path):
+                now.save(self.checkpoint_path)
+        self._next_save = time.monotonic() + CHECKPOINT_SECONDS
+        return now

@@ -1,0 +1,155 @@
+"""The parent process: starts workers, owns the deadline, and restarts training when it fails."""
+
+import logging
+import os
+import time
+from collections.abc import Callable
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+from rover import weights
+from rover.errors import RoverError
+from rover.processes import POLL_SECONDS, Child, ChildFailure, heartbeat, start
+from rover.restarting import SimulatorFailure
+from rover.training import distributed
+from rover.training.envs import Simulators
+from rover.training.run.checkpoint import Checkpoint
+from rover.training.run.job import Job, Kept
+
+log = logging.getLogger(__name__)
+Work = Callable[[Job], None]
+
+START_SECONDS = 90.0  # to compile kernels or wake a GPU, and meet, on a slow machine
+SILENCE_SECONDS = 10.0  # workers beat at every decision and minibatch
+STOP_SECONDS = 8.0  # after a signal; `docker stop` allows 10
+HEALTHY_SECONDS = 30.0  # a plan that lasted this long is not to blame
+FRUITLESS_SECONDS = 300.0  # at home, how long a failing simulator is tried
+
+
+@dataclass(frozen=True)
+class Plan:
+    device: str
+    cores: int
+    simulators: Simulators
+
+    @property
+    def workers(self) -> int:
+        """The CPU has a worker on each core. A GPU has one, whose simulators fill the cores."""
+        return self.cores if self.device == "cpu" else 1
+
+    def __str__(self) -> str:
+        cores = f"{self.cores} core{'s' * (self.cores > 1)}"
+        return f"{self.device} with {cores}; simulator: {self.simulators}"
+
+
+def plans(device: str, cores: int, simulators: Simulators) -> list[Plan]:
+    """Best first. Each optional part is dropped alone before any two are dropped together."""
+    choices = [simulators]
+    if simulators.open_contest and simulators.embedded:
+        choices.append(replace(simulators, embedded=False))
+    machines = dict.fromkeys([(device, cores), ("cpu", cores), ("cpu", 1)])
+    return [Plan(device, cores, choice) for device, cores in machines for choice in choices]
+
+
+def supervise(work: Work, job: Job, choices: list[Plan], hard_deadline: float) -> None:
+    """Run `work` until it finishes. At `hard_deadline` it is killed, and the last export stands.
+
+    A plan that fails twice in quick succession gives way to the next, and the last to the first.
+    """
+    status, strikes, simulator_strikes = job.status, 0, 0
+    fruitless, furthest, advanced_at = 0, job.start.ticks, time.monotonic()
+    while True:
+        if status.disagreed:
+            choices = [plan for plan in choices if not plan.simulators.embedded] or choices
+        plan, began = choices[strikes // 2 % len(choices)], time.monotonic()
+        if simulator_strikes >= 3 and job.settings.on_platform and choices[0].simulators.embedded:
+            log.warning("THE CONTEST'S SIMULATOR KEEPS FAILING, so training goes on without it.")
+            plan = replace(plan, simulators=replace(choices[0].simulators, open_contest=None))
+        log.info("Training on %s", plan)
+        try:
+            return _run_plan(work, job, plan, hard_deadline)
+        except RoverError as error:
+            failure, now = error, time.monotonic()
+        if status.stop or now >= job.deadline:
+            return log.warning("Ending with the last export, since %s.", failure)
+
+        if status.ticks > furthest:
+            fruitless, furthest, advanced_at = 0, status.ticks, now
+        if now - began >= HEALTHY_SECONDS and advanced_at == now:
+            strikes, simulator_strikes = strikes - strikes % 2, 0
+        elif isinstance(failure, SimulatorFailure):
+            simulator_strikes += 1
+        else:
+            strikes, fruitless = strikes + 1, fruitless + 1
+        # At home, a mistake in the code should not cost the whole budget.
+        hopeless = fruitless >= 2 * len(choices) or now - advanced_at > FRUITLESS_SECONDS
+        if not job.settings.on_platform and (hopeless or type(failure) is RoverError):
+            raise RoverError(f"training cannot go on: {failure}")
+        trace = failure.trace if isinstance(failure, ChildFailure) and fruitless <= 1 else ""
+        log.warning("%sRestarting from the last good state, since %s.", trace, failure)
+        time.sleep(min(0.1 * (fruitless + simulator_strikes), 1.0))
+        job = _last_good_state(job)
+
+
+def _last_good_state(job: Job) -> Job:
+    job, status = replace(job, restarts=job.restarts + 1), job.status
+    try:
+        if status.kept == Kept.PROVEN:
+            job = replace(job, best=weights.load(job.policy_path, job.simulators.spec))
+        if status.owns_folder and job.checkpoint_path.exists():
+            saved = Checkpoint.load(job.checkpoint_path)
+            if saved.ticks > job.start.ticks:
+                job = replace(job, start=saved)
+    except (RoverError, OSError) as error:
+        log.warning("Going back to the state before it: %s", error)
+    return job
+
+
+def _run_plan(work: Work, job: Job, plan: Plan, hard_deadline: float) -> None:
+    """Returns if the workers finish. Either way, none is left running."""
+    cores = plan.cores // plan.workers
+    job = replace(job, device=plan.device, cores=cores, simulators=plan.simulators)
+    job.status.ticks = job.start.ticks
+
+    def share(rank: int, store: int) -> None:
+        distributed.join_on_this_machine(rank, plan.workers, f"/proc/self/fd/{store}")
+        work(job)
+
+    with ExitStack() as exits:
+        try:
+            store = os.memfd_create("rover-store")  # it needs no folder and no room on a disk
+            exits.callback(os.close, store)
+            workers = [
+                exits.enter_context(closing(start(partial(share, rank, store))))
+                for rank in range(plan.workers)
+            ]
+        except OSError as error:
+            raise ChildFailure(f"a worker could not start ({error})") from error
+        _watch(workers, job, hard_deadline)
+
+
+def _watch(workers: list[Child[Any]], job: Job, hard_deadline: float) -> None:
+    now, last_beat, silence = time.monotonic(), heartbeat.last, 0.0
+    start_seconds = min(START_SECONDS, max(30.0, (hard_deadline - now) / 3))
+    while workers:
+        workers[0].has_answer(POLL_SECONDS)
+        for worker in [worker for worker in workers if worker.has_answer()]:
+            try:
+                worker.answer()
+            except ChildFailure as failure:
+                failure.args = (f"a worker failed: {failure}",)
+                raise
+            workers = [other for other in workers if other is not worker]
+        before, now = now, time.monotonic()
+        if now - before > 1.0 and now > job.deadline:  # a pause took the time for the last export
+            hard_deadline = now + STOP_SECONDS
+        if job.status.stop:
+            hard_deadline = min(hard_deadline, now + STOP_SECONDS)
+        silence = silence + POLL_SECONDS if heartbeat.last == last_beat else 0.0
+        last_beat, started = heartbeat.last, job.status.ticks > job.start.ticks
+        if workers and now >= hard_deadline:
+            raise ChildFailure("time ran out" + " before training could begin" * (not started))
+        if silence > (SILENCE_SECONDS if started else start_seconds):
+            raise ChildFailure("the workers fell silent")
