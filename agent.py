@@ -23,7 +23,7 @@ class Agent(nn.Module):
 
     def initial(self, n: int, device: torch.device | str = "cpu") -> Tensor:
         """Empty memory, [n, hidden_size]."""
-        return torch.zeros(n, self.hidden_size, device=device)
+        return torch.zeros(n, self.hidden_size, dtype=torch.float32, device=device)
 
     def encoder_input(
         self,

@@ -114,7 +114,7 @@ class RestartingSimulator:
                     self._reopen(margin)
                 return call(margin, *arguments)
             except RoverError as error:
-                cause, self.failures = error, self.failures + 1
+                cause, self.failures = str(error), self.failures + 1
                 if self.failures.bit_count() == 1:  # ever more rarely
-                    log.warning("The simulator failed (time %d): %s", self.failures, error)
+                    log.warning("The simulator failed (time %d): %s", self.failures, cause)
         raise SimulatorFailure(f"the simulator failed {TRIES} times running: {cause}")

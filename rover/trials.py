@@ -4,6 +4,7 @@ Training and scoring both drive this runner, so the contest's transforms exist o
 """
 
 from dataclasses import dataclass
+from functools import reduce
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -111,7 +112,7 @@ class TrialRunner:
         for tick in range(held):  # `np.maximum.accumulate` takes several times as long
             np.maximum(records[tick], x[tick], out=records[tick + 1])
         rewards += np.float32(rules.FRONTIER_BONUS) * (records[1:] - records[:-1])
-        self.previous_reward = (DISCOUNTS[:held] * rewards).sum(axis=0)
+        self.previous_reward = reduce(np.add, DISCOUNTS[:held] * rewards)  # one order for any batch
         self.previous_action[:], self.x[:], self.record[:] = actions, x[-1], records[-1]
         self.ticks += held
         self._spawn(ended[~self.trial_over[ended]], trial_start=False)

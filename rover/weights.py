@@ -40,7 +40,7 @@ class Policy:
         """On the CPU, and without any module that has been added to `Agent`."""
         obs_dim, action_dim = len(arrays["rms.mean"]), len(arrays["actor.bias"])
         with torch.random.fork_rng(devices=[]):
-            agent, rms = Agent(obs_dim, action_dim), RunningMeanStd(obs_dim)
+            agent, rms = Agent(obs_dim, action_dim).float(), RunningMeanStd(obs_dim)
         modules = {name.partition(".")[0] for name in rules.tensor_shapes(obs_dim, action_dim)}
         for name in dict(agent.named_children()).keys() - modules:
             delattr(agent, name)

@@ -7,7 +7,7 @@ import os
 from pathlib import Path
 
 import pytest
-from helpers import TRAIN, lively_policy, run
+from helpers import TRAIN, lively_policy, run, small_disk
 from hypothesis import settings
 
 from rover import weights
@@ -43,3 +43,8 @@ def finished_run(tmp_path_factory, compiled_kernels):
     folder = tmp_path_factory.mktemp("run")
     run(TRAIN, "--ticks", 2e5, "--workers", 1, "--slots", 16, "--gamma", 0.9, "--output", folder)
     return folder
+
+
+@pytest.fixture
+def limit_disk(monkeypatch):
+    return lambda folder, size: monkeypatch.setattr(Path, "write_bytes", small_disk(folder, size))

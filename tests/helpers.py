@@ -1,21 +1,30 @@
+import errno
+import math
 import os
 import subprocess
 import sys
 import time
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import psutil
 import torch
 
+import train
 from agent import Agent
 from rms import RunningMeanStd
 from rover import rules, weights
 from rover.courses import Courses
 from rover.simulator import Hold, Spec
+from rover.training.envs import Simulators
 from rover.training.priors import first_biases
+from rover.training.run import launch
+from rover.training.run.checkpoint import Checkpoint
+from rover.training.run.job import Status
 from rover.training.run.logger import METRICS_NAME, read_metrics
+from rover.training.settings import Settings
 
 ROOT = Path(__file__).parent.parent
 TRAIN, EVALUATE = ROOT / "train.py", ROOT / "evaluate.py"
@@ -38,13 +47,17 @@ def on_platform(edition="12", fault=""):
 
 
 @contextmanager
-def training(folder, *flags, script=TRAIN):
+def training(folder, *flags, script=TRAIN, env=None):
     """A run in the background, logging to `folder/log`. Nothing of it outlives the block."""
     folder.mkdir(exist_ok=True)
     command = [sys.executable, script, "--output", folder, "--device", "cpu", "--slots", 16, *flags]
     with (folder / "log").open("w") as log:
         process = psutil.Popen(
-            list(map(str, command)), stderr=log, start_new_session=True, cwd=ROOT
+            list(map(str, command)),
+            stderr=log,
+            start_new_session=True,
+            cwd=ROOT,
+            env=os.environ | (env or {}),
         )
     try:
         yield process
@@ -76,6 +89,20 @@ def metrics(folder):
 
 def load_policy(folder, obs_dim=148, action_dim=19):
     return weights.Policy.of(weights.read(folder / rules.POLICY_NAME, obs_dim, action_dim))
+
+
+def small_disk(folder, size):
+    """A `Path.write_bytes` that fails part way once the files in `folder` would exceed `size`."""
+    write = Path.write_bytes
+
+    def write_bytes(path, content):
+        used = sum(file.stat().st_size for file in folder.iterdir() if file.is_file())
+        if used + len(content) <= size:
+            return write(path, content)
+        write(path, content[:100])
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    return write_bytes
 
 
 def lively_policy(seed=0):
@@ -113,3 +140,39 @@ class Toy:
         self.x += 0.1 * (words & 1)
         obs[:, 0], obs[:, 1], obs[:, 2], obs[:, 3] = self.x / 100, 1000 + self.age, words, 7
         return 1.0, self.age == self.life
+
+
+def toy_simulators(toy=Toy):
+    return Simulators(toy(1).spec, toy, embedded=False)
+
+
+def toy_settings(**settings):
+    defaults = {"slots": 8, "minibatches": 2, "segment": 10, "precision": "float32"}
+    budget = {"seconds": math.inf, "ticks": 6400}
+    return Settings(**defaults | budget | settings)
+
+
+def make_job(output, toy=Toy, resumed=None, **settings):
+    """A job as `launch` prepares it, by default of ten rollouts on a toy."""
+    output.mkdir(exist_ok=True)
+    chosen, now = toy_settings(output=output, resume=bool(resumed), **settings), time.monotonic()
+    deadline = now + chosen.seconds
+    job = launch.new_job(chosen, toy_simulators(toy), Status.new(), now, deadline, resumed)
+    return replace(job, best=weights.Policy.of(launch.open_output(job)))
+
+
+def work(job):
+    """Train in this process. Returns the last checkpoint."""
+    launch.work(train.train, job)
+    return Checkpoint.load(job.checkpoint_path)
+
+
+class Lever(Toy):
+    """Only the brake moves the rover, so the first weights stand still and any learning shows."""
+
+    def tick(self, words, obs):
+        return super().tick(np.where(words == 2, 1, 0), obs)
+
+
+# Enough to learn the `Lever`.
+QUICK = {"slots": 32, "ticks": 51_200, "adam_rate": 0.01, "gamma": 0.5, "crash_cost": 0}

@@ -1,130 +1,241 @@
 """The algorithm, in one process."""
 
 import copy
-from dataclasses import replace
+import math
 from functools import partial
 
 import numpy as np
 import pytest
 import torch
-from helpers import Toy, iterate, lively_policy, make_job, make_worker
-from rover.training.optimiser import Optimiser
-from rover.training.selection import Selector
+from helpers import (
+    EMBEDDED,
+    QUICK,
+    TRAIN,
+    Lever,
+    Toy,
+    load_policy,
+    make_job,
+    run,
+    toy_settings,
+    toy_simulators,
+    work,
+)
 
 import train
 from agent import Agent
+from rms import RunningMeanStd
+from rover import rules, worlds
 from rover.scoring import PolicyDriver, play
 from rover.sim.core import EmbeddedSimulator
-from rover.training.reward import training_reward
+from rover.simulator import Spec
+from rover.statistics import Estimate
+from rover.training.envs import Envs
+from rover.training.fast_gru import FastGRU
+from rover.training.optim import Optimiser, ValueScale
+from rover.training.priors import initialise
+from rover.training.reward import shows_energy, training_reward
+from rover.training.rollout import Rollout
 from rover.training.settings import Settings
-from rover.trials import Outcome, TrialRunner
+from rover.trials import Outcome
+from rover.weights import Policy
 
 
-def scramble(worker):
-    """Make the policy depend strongly on its inputs and its memory."""
-    torch.manual_seed(0)
-    for parameter in worker.learner.agent.parameters():
-        parameter.data += 0.1 * torch.randn_like(parameter)
-    worker.learner.trunk.refresh()
-    return worker
+class Parts:
+    """What `train.train` builds, with a policy that depends strongly on its inputs and memory."""
+
+    def __init__(self, toy=Toy, cores=1, dtype=torch.float32, **settings):
+        self.settings, random = toy_settings(**settings), np.random.default_rng(0)
+        slots, steps = self.settings.slots, self.settings.segment
+        self.envs = Envs(toy_simulators(toy), slots, cores, self.settings, random, 0.0)
+        self.agent, self.rms = Agent(4, 3), RunningMeanStd(4)
+        initialise(self.agent, self.envs.spec.macros, 0)
+        for parameter in self.agent.parameters():
+            parameter.data += 0.1 * torch.randn_like(parameter)
+        self.rms.update(self.envs.obs)
+        self.optimiser = Optimiser(self.agent, 0.05, dtype)
+        self.acting = FastGRU(self.agent, 1, self.envs.slots, dtype)
+        self.learning = FastGRU(
+            self.agent, steps, self.envs.slots // self.settings.minibatches, dtype
+        )
+        self.rollout = Rollout.empty(self.agent, steps, self.envs.slots, dtype)
+        self.memory = self.agent.initial(self.envs.slots)
+
+    def collect(self):
+        self.memory = train.collect(
+            self.envs,
+            self.agent,
+            self.rms,
+            self.acting,
+            self.memory,
+            self.rollout,
+            self.settings,
+            0,
+        )
+        return self.rollout
+
+    def update(self):
+        return train.update(
+            self.agent,
+            self.learning,
+            self.optimiser,
+            self.rollout,
+            torch.zeros(3),
+            self.settings,
+            0,
+        )
+
+
+def policy_of(checkpoint):
+    return Policy.of(checkpoint.state)
 
 
 def test_advantages_run_through_respawns_bootstrap_at_the_edge_and_stop_with_the_trial():
     rewards, values = torch.tensor([[1.0, 1], [-4, -4]]), torch.tensor([[2.0, 2], [4, 4], [8, 8]])
-    result = train.advantages(rewards, values, torch.tensor([False, True]), 0.5, 0.5)
+    advantages, returns = train.gae(rewards, values, torch.tensor([[False, True]]), 0.5, 0.5)
     # Last step: -4 + 0.5 * 8 - 4, or without the 8. First: 1 + 0.5 * 4 - 2, plus a quarter of that.
-    assert result.tolist() == [[0, -1], [-4, -8]]
+    assert advantages.tolist() == [[0, -1], [-4, -8]]
+    assert returns.tolist() == [[2, 1], [0, -4]]
 
 
-@pytest.mark.parametrize("cores", [1, 2], ids=["in one process", "with helpers, as on a GPU"])
+def test_the_loss_and_its_gradient_match_a_case_worked_by_hand():
+    """Four decisions for action 0, now at probability 3/4, with ratios 1.5, 1.5, 0.75 and 1."""
+    batch = Rollout.empty(Agent(1, 2), 1, 4, torch.float32)
+    batch.log_probs[:] = torch.tensor([0.5, 0.5, 1.0, 0.75]).log()
+    batch.advantages[:], batch.returns[:] = torch.tensor([2.0, -2, -1, 4]), torch.tensor(1.0)
+    logits = torch.tensor([[[math.log(3), 0.0]] * 4], requires_grad=True)
+    values, prior = torch.tensor([[1.0, 3, 1, 1]]), torch.tensor([0.0, -math.log(4)])
+    settings = Settings(clip=0.2, value_weight=3)
+
+    loss, found = train.ppo_loss(logits, values, batch, prior, 0.0, settings)
+    policy_loss = -(1.2 * 2 + 1.5 * -2 + 0.8 * -1 + 4) / 4
+    assert loss.item() == pytest.approx(policy_loss + 3 * 0.5 * 4 / 4)
+    # The first and third are clipped. For the others: -ratio * advantage * (1 - 3/4) / 4.
+    (gradient,) = torch.autograd.grad(loss, logits)
+    assert gradient[0, :, 0].tolist() == pytest.approx([0, 3 / 16, 0, -4 / 16])
+    entropy = -0.75 * math.log(0.75) - 0.25 * math.log(0.25)
+    kl = (2 * (0.5 - math.log(1.5)) - 0.25 - math.log(0.75)) / 4
+    assert [found[name].item() for name in ("entropy", "kl", "clip_fraction")] == pytest.approx(
+        [entropy, kl, 0.75], rel=1e-5
+    )
+    # The prior's probabilities are 4/5 and 1/5.
+    one_way = -entropy + 0.25 * math.log(4)
+    other_way = -0.8 * math.log(0.75) - 0.2 * math.log(0.25)
+    exploring, _ = train.ppo_loss(logits, values, batch, prior, 0.5, settings)
+    assert (exploring - loss).item() == pytest.approx(0.5 * (one_way + other_way), rel=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("progress", "rate", "exploration"), [(0, 1, 0.2), (0.3, 1, 0.14), (0.65, 0.5, 0.07), (1, 0, 0)]
+)
+def test_rates_hold_and_then_fall_while_exploration_falls_throughout(progress, rate, exploration):
+    assert train.schedules(Settings(exploration=0.2), progress) == pytest.approx(
+        (rate, exploration)
+    )
+
+
+def test_a_budget_in_ticks_drives_the_schedules_and_the_reward(tmp_path, monkeypatch):
+    seen = {"schedules": [], "training_reward": []}
+    for name, calls in seen.items():
+        plain = getattr(train, name)
+        monkeypatch.setattr(train, name, lambda *a, f=plain, c=calls: c.append(a[-1]) or f(*a))
+    assert work(make_job(tmp_path, ticks=4 * 640)).ticks == 4 * 640
+    assert seen["schedules"] == seen["training_reward"][::10] == [0, 0.25, 0.5, 0.75]
+
+
+@pytest.mark.parametrize("cores", [1, 2], ids=["on one core", "on two, as beside a GPU"])
 def test_the_update_replays_exactly_what_the_rollout_saw(cores):
     """From the first rollout on, with sensors far from 0, through respawns and new trials."""
-    worker = scramble(make_worker(replace(make_job(Toy, segment=10), cores=cores)))
-    update, batch, ended = train.Update(worker), worker.rollout.batch, 0
+    parts, completed = Parts(cores=cores), 0
     for _ in range(4):
-        train.collect(worker)
-        ended += worker.turn_over()[0]
-        for first in range(2):
-            update.minibatch.load(batch, slice(first, None, 2))
-            part = update.minibatch
-            log_probs, _ = worker.learner.heads(
-                update.recurrence(part.inputs, part.memory[0]).flatten(0, 1)
-            )
-            replayed = log_probs.gather(0, part.actions.view(1, -1)).view_as(part.log_probs)
-            torch.testing.assert_close(replayed, part.log_probs, atol=1e-5, rtol=0)
-        worker.update_normaliser()
-    starts_empty = ~batch.memory[0].any(dim=1)
-    assert torch.equal(starts_empty, batch.inputs[0, :, -1] == 0)
-    assert 0 < starts_empty.sum() < worker.rollout.slots
-    assert batch.inputs[1:-1, :, -2].any()  # a respawn
-    assert ended > 0
-    for core in worker.cores:
-        core.close()
+        rollout = parts.collect()
+        completed += len(parts.envs.start_due_trials(0.0)[0])
+        for batch in rollout.minibatches(parts.learning.slots):
+            logits, _ = parts.agent.heads(parts.learning(batch.inputs, batch.memory[0]))
+            replayed = logits.log_softmax(-1).gather(-1, batch.actions[..., None])[..., 0]
+            torch.testing.assert_close(replayed, batch.log_probs, atol=1e-5, rtol=0)
+        parts.rms.update(parts.envs.obs)
+    starts_empty = ~rollout.memory[0].any(dim=1)
+    assert torch.equal(starts_empty, rollout.inputs[0, :, -1] == 0)
+    assert 0 < starts_empty.sum() < parts.envs.slots
+    assert rollout.inputs[1:, :, -2].any()  # a respawn
+    assert completed > 0
 
 
-def test_the_fast_actor_agrees_with_agent_step_across_segments():
-    worker = scramble(make_worker(make_job(Toy, segment=5)))
-    (group,), learner, rollout = worker.groups, worker.learner, worker.rollout
-    runner, memory = worker.cores[0]._held.lanes[0].runner, learner.agent.initial(8)
+def test_collecting_agrees_with_agent_step_across_segments():
+    parts, slow = Parts(segment=5), []
+    envs, step, memory = parts.envs, parts.envs.step, parts.memory
+
+    def look():
+        obs, *rest = map(torch.tensor, (*envs.inputs, envs.trial_start))
+        return parts.agent.step(parts.rms.normalize(obs), *rest, memory)
+
+    def watched(actions):
+        nonlocal memory
+        logits, value, memory = look()
+        slow.append(torch.stack((logits.log_softmax(1)[range(8), actions], value)))
+        return step(actions)
+
+    envs.step = watched
     for _ in range(6):
-        group.actor.begin_segment()
-        for step in range(5):
-            rest = (
-                runner.previous_action,
-                runner.previous_reward,
-                runner.attempt_start,
-                runner.elapsed,
-            )
-            inputs = (learner.rms.normalize(runner.obs), *rest, runner.trial_start)
-            logits, value, memory = learner.agent.step(*map(torch.tensor, inputs), memory)
-            group.actor.act()
-            chosen = logits.log_softmax(1).gather(1, rollout.batch.actions[step, :, None])[:, 0]
-            torch.testing.assert_close(rollout.batch.log_probs[step], chosen, atol=1e-4, rtol=0)
-            torch.testing.assert_close(rollout.values[step], value, atol=1e-4, rtol=0)
-            group.drive(step)
-            group.wait()
-        group.actor.end_segment()
-        assert rollout.trial_ended.tolist() == runner.trial_over.tolist()
-        worker.turn_over()
-        worker.update_normaliser()
+        rollout = parts.collect()
+        fast = torch.stack((rollout.log_probs, rollout.values[:-1]), dim=1)
+        torch.testing.assert_close(fast, torch.stack(slow[-5:]), atol=1e-4, rtol=0)
+        torch.testing.assert_close(rollout.values[-1], look()[1], atol=1e-4, rtol=0)
+        assert rollout.trial_ended[0].tolist() == envs.trial_over.tolist()
+        envs.start_due_trials(0.0)
+        parts.rms.update(envs.obs)
 
 
 def test_actions_are_sampled_with_the_policys_probabilities():
-    worker = make_worker(make_job(Toy, segment=10, slots=512))
-    worker.learner.agent.actor.weight.data.zero_()
-    worker.learner.agent.actor.bias.data = torch.tensor([0.2, 0.7, 0.1]).log()
-    train.collect(worker)
-    counts = worker.rollout.batch.actions.flatten().bincount()
-    assert (counts / counts.sum()).tolist() == pytest.approx([0.2, 0.7, 0.1], abs=0.02)
+    torch.manual_seed(0)
+    counts = train.sample(torch.tensor([0.2, 0.7, 0.0, 0.1]).expand(20_000, 4)).bincount()
+    assert (counts / 20_000).tolist() == pytest.approx([0.2, 0.7, 0, 0.1], abs=0.01)
+    assert counts[2] == 0
 
 
 def test_the_training_reward_never_reaches_the_inputs():
-    first, second = (make_worker(make_job(Toy, segment=10, crash_cost=cost)) for cost in (0, 99))
-    train.collect(first)
-    train.collect(second)
-    assert not torch.equal(first.rollout.rewards, second.rollout.rewards)
-    assert torch.equal(first.rollout.batch.inputs, second.rollout.batch.inputs)
+    first, second = (Parts(crash_cost=cost).collect() for cost in (0, 99))
+    assert not torch.equal(first.rewards, second.rewards)
+    assert torch.equal(first.inputs, second.inputs)
 
 
-def test_a_sensor_that_never_moved_in_training_cannot_change_the_action():
-    worker = make_worker(make_job(Toy, segment=10))
-    iterate(worker, train.Update(worker), 10)
-    policy, zero = worker.learner.policy.snapshot(), torch.zeros(3)
-    obs = np.array([[0.02, 1010, 1, 7], [0.02, 1010, 1, -50], [0.02, 1030, 1, 7]])
-    sensors = torch.tensor(policy.rms.normalize(obs))
+def test_bfloat16_moves_the_weights_as_float32_does():
+    moves, rollout = [], Parts(slots=64).collect()
+    rollout.advantages[:], rollout.returns[:] = rollout.rewards, rollout.values[1:] + 1
+    for dtype in (torch.float32, torch.bfloat16):
+        parts = Parts(slots=64, minibatches=1, dtype=dtype)
+        before, parts.rollout = copy.deepcopy(parts.agent.state_dict()), rollout
+        parts.update()
+        change = [(new - before[name]).flatten() for name, new in parts.agent.state_dict().items()]
+        moves.append((parts.optimiser.gradient, torch.cat(change)))
+    (gradient, move), (rough_gradient, rough_move) = moves
+    assert 0 < (gradient - rough_gradient).norm() < 0.03 * gradient.norm()
+    assert torch.cosine_similarity(move, rough_move, dim=0) > 0.9
+
+
+@pytest.mark.parametrize(
+    ("owner", "method"),
+    [(Agent, "encoder_input"), (RunningMeanStd, "normalize")],
+    ids=["agent.py", "rms.py"],
+)
+def test_an_edit_to_the_users_files_changes_training(tmp_path, monkeypatch, owner, method):
+    plain, before = getattr(owner, method), work(make_job(tmp_path / "before")).state
+    monkeypatch.setattr(owner, method, lambda *arguments: 0 * plain(*arguments))
+    after = work(make_job(tmp_path / "after")).state
+    assert before["encoder.0.weight"][:, :4].any()
+    assert not after["encoder.0.weight"][:, :4].any()  # it saw no sensor
+
+
+def test_a_sensor_that_never_moved_in_training_cannot_change_the_action(tmp_path):
+    policy, zero = policy_of(work(make_job(tmp_path))), torch.zeros(3)
+    sensors = policy.rms.normalize([[0.02, 1010, 1, 7], [0.02, 1010, 1, -50], [0.02, 1030, 1, 7]])
     logits, *_ = policy.agent.step(sensors, zero, zero, zero, zero, zero, policy.agent.initial(3))
     assert torch.allclose(logits[0], logits[1], atol=1e-7, rtol=0)
     assert not torch.allclose(logits[0], logits[2], atol=1e-5, rtol=0)
 
 
-def test_the_same_seed_gives_the_same_weights_and_another_does_not():
-    weights = []
-    for seed in (1, 1, 2):
-        worker = make_worker(make_job(seed=seed))
-        iterate(worker, train.Update(worker), 2)
-        weights.append(worker.learner.agent.gru.weight_hh)
-    assert torch.equal(weights[0], weights[1])
-    assert not torch.equal(weights[0], weights[2])
+def test_each_epoch_is_another_pass(tmp_path):
+    assert work(make_job(tmp_path, epochs=3)).state["optimiser.steps"] == 10 * 2 * 3
 
 
 class Riddle(Toy):
@@ -134,28 +245,25 @@ class Riddle(Toy):
 
     def __init__(self, slots):
         super().__init__(slots, trial_ticks=48)
-        self.cue, self.second = np.zeros((2, slots), int), np.zeros(slots, bool)
+        self.cue, self.second = np.zeros((slots, 2), int), np.zeros(slots, bool)
 
-    def reset_at(self, slot, seed, trial_start, obs):
-        self.x[slot], self.age[slot], self.second[slot] = 1.0, 0, not trial_start
+    def reset(self, slots, seeds, trial_start):
+        obs, self.second[slots] = super().reset(slots, seeds, trial_start), not trial_start
         if trial_start:
-            self.cue[:, slot] = 1 + seed % 2, 1 + seed // 2 % 2
-        obs[:] = 1 / self.x_scale, *self.cue[:, slot] * trial_start, 0
+            self.cue[slots] = 1 + np.column_stack((seeds % 2, seeds // 2 % 2))
+        obs[:, 1:3], obs[:, 3] = self.cue[slots] * trial_start, 0
+        return obs
 
-    def step(self, words, obs, reward, terminated, truncated):
-        self.age += 1
-        wanted = np.where(self.age <= 8, *self.cue)
-        self.x += self.second & (self.age <= 16) & (words == wanted)
-        terminated[:], truncated[:], reward[:], obs[:] = ~self.second & (self.age == 24), 0, 0, 0
-        obs[:, 0] = self.x / self.x_scale
+    def tick(self, words, obs):
+        self.x += self.second & (self.age <= 16) & (words == np.where(self.age <= 8, *self.cue.T))
+        obs[:, 0], obs[:, 1:] = self.x / 100, 0
+        return 0, ~self.second & (self.age == 24)
 
 
-def test_the_trainer_learns_a_task_that_needs_memory_across_attempts():
-    worker = make_worker(
-        make_job(Riddle, segment=6, slots=64, crash_cost=0, crash_share=0, exploration=0.05)
-    )
-    iterate(worker, train.Update(worker), 250)
-    policy = worker.learner.policy.snapshot()
+def test_the_trainer_learns_a_task_that_needs_memory_across_attempts(tmp_path):
+    free = {"crash_cost": 0, "crash_share": 0, "energy_price": 0, "exploration": 0.05}
+    work(make_job(tmp_path, Riddle, segment=6, slots=64, ticks=250 * 64 * 48, **free))
+    policy = load_policy(tmp_path, 4, 3)
     kept, wiped = (
         play(partial(PolicyDriver, policy, wipe), Riddle, range(32)) for wipe in (False, True)
     )
@@ -163,105 +271,104 @@ def test_the_trainer_learns_a_task_that_needs_memory_across_attempts():
     assert wiped.mean() <= 15
 
 
-def test_a_nan_observation_does_not_stop_learning():
-    class Glitchy(Toy):
-        def step(self, words, obs, reward, *flags):
-            super().step(words, obs, reward, *flags)
-            obs[0, 1], obs[1:2], reward[2:3] = np.nan, np.nan, np.inf
+def test_a_short_real_run_exports_a_file_that_beats_the_untrained_one(tmp_path):
+    flags = ("--ticks", 5e6, "--workers", 1, "--slots", 128, "--minibatches", 2, "--segment", 15)
+    run(TRAIN, *flags, "--invented", 0, "--output", tmp_path)
+    untrained = Policy(Agent(148, 19), RunningMeanStd(148))
+    initialise(untrained.agent, rules.MACROS, Settings.seed)
+    chosen = worlds.draw(worlds.REPORT, 0, 96)
+    before, after = (
+        play(partial(PolicyDriver, policy), EMBEDDED, chosen)
+        for policy in (untrained, load_policy(tmp_path))
+    )
+    assert Estimate.of(after - before).interval[0] > 10
 
-    worker = make_worker(make_job(Glitchy, segment=10))
-    iterate(worker, train.Update(worker), 3)
-    assert worker.learner.optimiser.state["steps"] == 6
-    assert all(np.isfinite(array).all() for array in worker.learner.state().values())
+
+@pytest.mark.parametrize("value", [np.nan, np.inf, 1e30])
+def test_garbled_sensors_rewards_and_positions_do_not_stop_learning(tmp_path, value):
+    class Glitchy(Lever):
+        def tick(self, words, obs):
+            _, ended = super().tick(words, obs)
+            obs[:, 1], obs[0], self.x[1] = value, value, value
+            return value, ended
+
+    checkpoint = work(make_job(tmp_path, Glitchy, **QUICK))
+    assert checkpoint.state["optimiser.steps"] == 2 * 20
+    assert checkpoint.proven
 
 
 def test_a_nan_gradient_is_skipped_and_a_rollout_of_them_is_an_error():
-    worker = make_worker(make_job(Toy, segment=10))
-    update = train.Update(worker)
-    train.collect(worker)
-    worker.rollout.batch.log_probs[0, 0] = torch.nan
-    assert update(0.0)["skipped_steps"] == 1
-    assert all(np.isfinite(array).all() for array in worker.learner.state().values())
-    worker.rollout.batch.log_probs[0] = torch.nan
+    parts = Parts()
+    parts.collect().log_probs[0, 0] = torch.nan
+    assert parts.update()["skipped_steps"] == 1
+    assert all(tensor.isfinite().all() for tensor in parts.agent.parameters())
+    parts.rollout.log_probs[0] = torch.nan
     with pytest.raises(FloatingPointError):
-        update(0.0)
+        parts.update()
 
 
 def test_rescaling_values_keeps_the_critics_predictions():
-    learner, memory = make_worker(make_job(Toy, segment=10)).learner, torch.randn(5, 128)
-    before = learner.heads(memory)[1]
-    learner.rescale_values(40.0, 9.0)
-    assert learner.value_spread > 1
-    after = learner.value_mean + learner.value_spread * learner.heads(memory)[1]
-    torch.testing.assert_close(after, before, atol=1e-5, rtol=0)
+    critic, scale, memory = torch.nn.Linear(128, 1), ValueScale(), torch.randn(5, 128)
+    before = scale.to_metres(critic(memory))
+    scale.follow(40.0, 9.0, critic)
+    assert (scale.mean, scale.std) == pytest.approx((2, 1.4))
+    torch.testing.assert_close(scale.to_metres(critic(memory)), before, atol=1e-5, rtol=0)
 
 
 def test_the_optimiser_matches_torchs_muon_and_adam():
     torch.manual_seed(0)
-    ours, settings = Agent(148, 19), Settings(weight_decay=0.1)
+    ours = Agent(148, 19)
     first, theirs = copy.deepcopy(ours), copy.deepcopy(ours)
-    optimiser = Optimiser(ours, settings, torch.float32)
+    optimiser = Optimiser(ours, 0.1, torch.float32)
     matrices = [theirs.encoder[0].weight, theirs.gru.weight_ih, theirs.gru.weight_hh]
     rest = [one for one in theirs.parameters() if all(one is not matrix for matrix in matrices)]
-    muon = torch.optim.Muon(matrices, settings.muon_rate, weight_decay=0.1, momentum=0.9)
-    adam = torch.optim.Adam(rest, settings.adam_rate)
+    muon = torch.optim.Muon(matrices, 0.015, weight_decay=0.1, momentum=0.9)
+    adam = torch.optim.Adam(rest, 0.003)
     for _ in range(3):
         for mine, other in zip(ours.parameters(), theirs.parameters(), strict=True):
             other.grad = mine.grad.normal_().clone()
-        torch.nn.utils.clip_grad_norm_(theirs.parameters(), 0.5)
-        for stepper in (optimiser, muon, adam):
-            stepper.step()
+        optimiser.step(0.015, 0.003)
+        muon.step()
+        adam.step()
     for start, mine, other in zip(
         first.parameters(), ours.parameters(), theirs.parameters(), strict=True
     ):
-        tolerance = (
-            0.03 if any(other is matrix for matrix in matrices) else 1e-3
-        )  # theirs is bfloat16
-        assert (mine - other).norm() < tolerance * (other - start).norm()
-
-
-def test_a_worse_policy_never_replaces_a_better_one():
-    first, better, worse = (lively_policy(seed) for seed in range(3))
-    scores = {id(first): 50, id(better): 70, id(worse): 60}
-    selector = Selector(first, lambda policy, trials: scores[id(policy)] + trials)
-    assert selector.challenge(better, 1) == (71, 51)
-    assert selector.challenge(worse, 1) == (61, 71)
-    assert selector.challenge(worse, 100) == (160, 170)  # both play the longer list of worlds
-    assert selector.best is better
+        in_bfloat16 = any(other is matrix for matrix in matrices)
+        assert (mine - other).norm() < (0.03 if in_bfloat16 else 1e-3) * (other - start).norm()
 
 
 def test_a_crash_costs_the_distance_thrown_away_up_to_what_time_could_add():
-    runner = TrialRunner(Toy(3, trial_ticks=7200))
-    runner.ticks[:] = 600, 600, 6900
-    failed = np.array([False, True, True])
-    outcome = Outcome(np.full(3, 100.0), np.ones(3), np.full(3, 0.25), np.zeros(3), failed)
+    failed, seconds_left = np.array([False, True, True]), np.array([110, 110, 5])
+    x, progress, gain = np.full(3, 100.0), np.ones(3), np.full(3, 0.25)
+    outcome = Outcome(x, progress, gain, np.zeros(3), failed, seconds_left)
     settings = Settings(progress_pay=0.5, crash_cost=10, crash_share=0.5)
-    assert training_reward(outcome, runner, settings).tolist() == [0.75, 0.75 - 60, 0.75 - 15]
+    assert training_reward(outcome, settings, 0).tolist() == [0.75, 0.75 - 60, 0.75 - 15]
 
 
 def test_spending_energy_costs_and_gaining_it_earns_nothing():
     zero, energy = np.zeros(3), np.array([0.5, -2, 99])
-    outcome, runner = Outcome(zero, zero, zero, energy, zero > 0), TrialRunner(Toy(3))
-    assert training_reward(outcome, runner, Settings(energy_price=2)).tolist() == [-1, 0, -10]
+    outcome = Outcome(zero, zero, zero, energy, zero > 0, zero)
+    assert training_reward(outcome, Settings(energy_price=2), 0).tolist() == [-1, 0, -10]
 
 
-def test_energy_has_no_price_where_the_reward_has_another_form(caplog):
+def test_energy_is_read_only_from_a_reward_of_the_known_form():
     class Stingy(EmbeddedSimulator):
-        def step(self, words, obs, reward, *flags):
-            super().step(words, obs, reward, *flags)
-            reward /= 2
+        def hold(self, words, obs):
+            hold = super().hold(words, obs)
+            return hold._replace(rewards=hold.rewards / 2)
 
-    assert make_job().settings.energy_price > 0
-    for simulator in (Stingy, Toy):
-        assert make_job(simulator, segment=10).settings.energy_price == 0
-    assert caplog.text.count("not priced") == 2
+    assert shows_energy(EMBEDDED(8))
+    assert not shows_energy(Stingy(8))
+    assert not shows_energy(Toy(8))
 
 
-def test_with_nothing_to_gain_the_policy_leaves_the_heater_off():
-    class Indifferent(Toy):
-        macros = (1, 4097)
+def test_with_nothing_to_gain_the_policy_leaves_the_heater_off(tmp_path):
+    def indifferent(slots):
+        toy = Toy(slots)
+        toy.spec = Spec(4, (1, 4097), 100.0, 160)
+        return toy
 
-    worker = make_worker(make_job(Indifferent, segment=10, slots=64, exploration=1))
-    worker.learner.agent.actor.bias.data = torch.tensor([0.0, 1.0])
-    iterate(worker, train.Update(worker), 60)
-    assert worker.rollout.batch.actions.float().mean() < 0.3  # a plain bonus would give a half
+    agent = policy_of(work(make_job(tmp_path, indifferent, ticks=5e4, exploration=1))).agent
+    memory = agent.gru(agent.encoder(torch.zeros(1, 9)))
+    heater = agent.heads(memory)[0].softmax(1)[0, 1]
+    assert heater < 0.25  # a plain entropy bonus would give a half

@@ -5,7 +5,9 @@ import pytest
 from helpers import EMBEDDED, Toy, lively_policy
 
 from rover import rules, worlds
+from rover.courses import Courses
 from rover.scoring import PolicyDriver, decisions, play
+from rover.simulator import Combined, Spec
 from rover.statistics import Estimate
 from rover.trials import TrialRunner
 
@@ -14,8 +16,7 @@ GAS = np.array([1])
 
 def started(simulator, world=5):
     runner = TrialRunner(simulator)
-    for slot in range(runner.slots):
-        runner.start_trial(slot, world + slot)
+    runner.start_trials(world + np.arange(runner.slots))
     return runner
 
 
@@ -23,7 +24,7 @@ def test_every_trial_starts_from_the_first_decisions_inputs():
     runner = started(Toy(1))
     for _ in range(7):
         runner.step(GAS)
-    runner.start_trial(0, 9)
+    runner.start_trials([9])
     inputs = (
         "previous_action",
         "previous_reward",
@@ -82,21 +83,21 @@ def test_a_rover_whose_position_turns_nan_respawns_and_keeps_its_record():
 
 def test_the_runner_agrees_with_one_slot_stepped_by_hand():
     runner, simulator = started(EMBEDDED(1), world=11), EMBEDDED(1)
-    obs, reward, flags = np.zeros((1, 148), "f4"), np.zeros(1, "f4"), np.zeros((2, 1), "u1")
-    simulator.reset_at(0, 11, True, obs[0])
+    slot = np.array([0])
+    obs = simulator.reset(slot, np.array([11]), True)
     record, attempts, random = 1.0, 1, np.random.default_rng(0)
     for decision in range(1, 901):
         action = random.choice([1, 1, 1, 5, 10, random.integers(19)])
         expected, ended = 0.0, False
         for tick in range(8):
             word = rules.MACROS[action] & ~(0b111111000000 if tick else 0)
-            simulator.step(np.array([word], "i4"), obs, reward, *flags)
+            _, (reward,), flags = simulator.hold(np.array([[word]], "i4"), obs)
             if not ended:
                 gain = max(0.0, 800 * float(obs[0, 0]) - record)
                 expected, record = expected + 0.9995**tick * (reward[0] + 2 * gain), record + gain
                 ended = flags.any()
         if ended and decision < 900:
-            simulator.reset_at(0, worlds.attempt_seed(11, attempts), False, obs[0])
+            obs = simulator.reset(slot, np.array([worlds.attempt_seed(11, attempts)]), False)
             attempts += 1
         runner.step(np.array([action]))
         np.testing.assert_array_equal(runner.obs, obs)
@@ -124,18 +125,20 @@ def test_an_endings_penalty_is_not_taken_for_energy():
 class Recorded(Toy):
     """Plays back the recorded ticks."""
 
-    macros, x_scale = rules.MACROS, 800.0
-
     def __init__(self, trial):
-        super().__init__(1, trial_ticks=7200)
+        super().__init__(1)
+        self.spec = Spec()
         ran = np.arange(8) < trial["ticks_run"][:, None]
         last = np.arange(1, 9) == trial["ticks_run"][:, None]
         ending = last & np.append(trial["prev_done"][1:], 1).astype(bool)[:, None]
         self.ticks = zip(trial["tick_x"][ran], trial["tick_reward"][ran], ending[ran], strict=True)
 
-    def step(self, words, obs, reward, terminated, truncated):
-        x, reward[0], terminated[0] = next(self.ticks)
-        obs[0, 0] = x / 800
+    def reset(self, slots, seeds, trial_start):
+        return 0
+
+    def tick(self, words, obs):
+        self.x[0], reward, ended = next(self.ticks)
+        return reward, ended
 
 
 def test_the_recorded_ticks_give_the_recorded_inputs_and_score(reference):
@@ -156,11 +159,11 @@ def test_the_recorded_ticks_give_the_recorded_inputs_and_score(reference):
 def test_scores_do_not_depend_on_the_batch_or_the_cores():
     chosen = worlds.draw(worlds.REPORT, 0, 64)
     score = partial(play, partial(PolicyDriver, lively_policy()), EMBEDDED)
-    together = score(chosen, batch=64)
+    together = score(chosen, size=64)
     assert len(set(together)) > 32
-    np.testing.assert_array_equal(score(chosen[:2], batch=1), together[:2])
-    np.testing.assert_array_equal(score(chosen[:6], batch=3), together[:6])
-    np.testing.assert_array_equal(score(chosen, batch=16, cores=2), together)
+    np.testing.assert_array_equal(score(chosen[:2], size=1), together[:2])
+    np.testing.assert_array_equal(score(chosen[:6], size=3), together[:6])
+    np.testing.assert_array_equal(score(chosen, size=16, cores=2), together)
 
 
 def test_scoring_plays_the_argmax_not_a_sample():
@@ -184,15 +187,35 @@ def test_wiping_memory_changes_play_only_after_a_respawn():
     assert (paths[0] != paths[1]).any()
 
 
-def test_reports_selection_and_training_never_share_a_world():
-    assert (
-        worlds.REPORT.stop
-        <= worlds.SELECTION.start
-        < worlds.SELECTION.stop
-        <= worlds.TRAINING.start
-    )
-    assert all(world in worlds.SELECTION for world in worlds.draw(worlds.SELECTION, 1, 100))
+def test_more_trials_extend_the_same_list_of_worlds():
     assert worlds.draw(worlds.REPORT, 1, 100)[:10] == worlds.draw(worlds.REPORT, 1, 10)
+
+
+@pytest.mark.parametrize("threads", [False, True])
+def test_combined_simulators_play_each_slot_as_its_own_simulator_would(threads):
+    def final_obs(simulator, world):
+        runner = started(simulator, world)
+        for _ in range(600):
+            runner.step(np.ones(runner.slots, int))
+        assert runner.attempts.max() > 1
+        return runner.obs
+
+    invented = Courses("embedded", "invented").open
+    both = final_obs(Combined([EMBEDDED(3), invented(4)], threads), 0)
+    np.testing.assert_array_equal(both[:3], final_obs(EMBEDDED(3), 0))
+    np.testing.assert_array_equal(both[3:], final_obs(invented(4), 3))
+
+
+@pytest.mark.parametrize("reward", [np.nan, np.inf, -1e30])
+def test_a_garbled_reward_counts_as_none_and_the_attempt_goes_on(reward):
+    class Garbled(Toy):
+        def tick(self, words, obs):
+            return reward, super().tick(words, obs)[1]
+
+    runner = started(Garbled(1))
+    outcome = runner.step(GAS)
+    assert (outcome.failed[0], outcome.energy[0]) == (False, 0)
+    assert runner.previous_reward[0] == pytest.approx(2 * 0.8, rel=0.01)
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,4 @@
-import errno
 import json
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -28,7 +26,7 @@ print(json.dumps((w["actor.weight"] @ memory + w["actor.bias"]).tolist()))
 
 
 def export(policy, path):
-    weights.Exporter(path, through_contest=False).export(policy)
+    weights.export(path, policy)
 
 
 def test_a_fresh_process_computes_the_same_logits_from_the_file_alone(policy_file):
@@ -36,7 +34,7 @@ def test_a_fresh_process_computes_the_same_logits_from_the_file_alone(policy_fil
     policy.rms.update(random.normal(50, 3, (20, 148)))
     export(policy, policy_file)
     obs, zero, one = random.normal(50, 3, (1, 148)), torch.zeros(1), torch.ones(1)
-    sensors = torch.tensor(policy.rms.normalize(obs))
+    sensors = policy.rms.normalize(obs)
     logits, *_ = policy.agent.step(sensors, zero, zero, one, zero, one, policy.agent.initial(1))
     printed = run("-c", SCORER, policy_file, json.dumps(obs[0].tolist())).stdout
     assert json.loads(printed) == pytest.approx(logits[0].tolist(), abs=1e-4)
@@ -69,7 +67,7 @@ def test_loading_names_the_rule_that_a_file_breaks(policy_file, change, rule):
     tensors = safetensors.torch.load(policy_file.read_bytes()) | change
     safetensors.torch.save_file({k: v for k, v in tensors.items() if v is not None}, policy_file)
     with pytest.raises(RoverError, match=rule):
-        weights.load(policy_file, 148, 19)
+        weights.read(policy_file, 148, 19)
 
 
 def test_pickled_empty_and_truncated_files_are_refused(policy_file):
@@ -78,23 +76,35 @@ def test_pickled_empty_and_truncated_files_are_refused(policy_file):
     for content in (policy_file.read_bytes(), b"", whole[:-1]):
         policy_file.write_bytes(content)
         with pytest.raises(RoverError, match="must be safetensors"):
-            weights.load(policy_file, 148, 19)
+            weights.read(policy_file, 148, 19)
 
 
-def test_an_invalid_policy_or_a_full_disk_leaves_the_previous_file(policy_file, monkeypatch):
+def test_an_invalid_policy_leaves_the_previous_file(policy_file):
     before, broken = policy_file.read_bytes(), lively_policy()
     broken.agent.critic.bias.data[0] = torch.nan
     with pytest.raises(RoverError, match="finite"):
         export(broken, policy_file)
-
-    def fill_disk(path, content):
-        path.write_text("half")
-        raise OSError(errno.ENOSPC, "No space left on device")
-
-    monkeypatch.setattr(Path, "write_bytes", fill_disk)
-    with pytest.raises(OSError, match="No space"):
-        export(lively_policy(1), policy_file)
     assert policy_file.read_bytes() == before
+    assert list(policy_file.parent.iterdir()) == [policy_file]
+
+
+def test_a_file_is_judged_by_the_rules_and_not_by_the_users_network(policy_file):
+    before, policy = policy_file.read_bytes(), lively_policy()
+    policy.agent.extra = torch.nn.Linear(128, 1)
+    export(policy, policy_file)
+    assert policy_file.read_bytes() == before
+    policy.agent.gru = torch.nn.GRUCell(128, 64)
+    with pytest.raises(RoverError, match=r"gru.weight_ih is \(192, 128\), not \(384, 128\)"):
+        export(policy, policy_file)
+
+
+@pytest.mark.parametrize("room", [2.5, 1.5], ids=["for two policies", "for one"])
+def test_on_a_full_disk_the_policy_takes_the_room_it_needs(policy_file, limit_disk, room):
+    checkpoint, newer = policy_file.with_name("checkpoint"), lively_policy(1)
+    checkpoint.write_bytes(bytes(400_000))
+    limit_disk(policy_file.parent, room * policy_file.stat().st_size)
+    weights.export(policy_file, newer, expendable=[checkpoint])
+    np.testing.assert_equal(weights.read(policy_file, 148, 19), newer.arrays())
     assert list(policy_file.parent.iterdir()) == [policy_file]
 
 

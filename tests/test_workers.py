@@ -1,10 +1,14 @@
 """Data-parallel training."""
 
+import math
+import os
 import socket
 import subprocess
 import sys
+import time
+from dataclasses import replace
+from functools import partial
 
-import joblib.externals.loky.backend.context as loky
 import numpy as np
 import pytest
 import torch
@@ -12,69 +16,90 @@ from helpers import (
     PATIENCE,
     ROOT,
     TRAIN,
+    Lever,
     Toy,
-    iterate,
     load_policy,
     make_job,
-    make_worker,
     metrics,
+    on_platform,
     run,
     training,
     wait_until,
 )
-from rover.training.team import Team
-from test_learning import scramble
+from test_learning import Parts
 
 import train
-from rover.machine import usable_cores
 from rover.processes import parallel_map
+from rover.training import distributed
+from rover.training.rollout import Rollout
+from rover.training.run import launch
+from rover.training.run.checkpoint import Checkpoint, checkpoint_path
+from rover.training.run.run import Run
+from rover.training.run.supervisor import plans, supervise
 
 
-def as_a_team(work, size, folder):
-    return list(
-        parallel_map(
-            lambda rank: work(Team.on_this_machine(rank, size, folder / "meeting")),
-            range(size),
-            size,
-        )
-    )
+def as_workers(task, size, folder):
+    def share(rank):
+        distributed.join_on_this_machine(rank, size, str(folder / "мои файлы"))
+        return task(rank)
+
+    return list(parallel_map(share, range(size), size))
 
 
 def test_two_workers_make_the_same_update_as_one_process(tmp_path):
-    whole = scramble(make_worker(make_job(Toy, segment=10, slots=16, minibatches=1)))
-    train.collect(whole)
-    before = whole.learner.state()
+    whole = Parts(slots=16, minibatches=1)
+    rollout, before = whole.collect(), Parts().agent.state_dict()
+    rollout.advantages[:], rollout.returns[:] = rollout.rewards, rollout.values[1:] + 1
 
-    def update_on_half(team):
-        worker = make_worker(make_job(Toy, segment=10, slots=8, minibatches=1), team)
-        worker.learner.restore(before)
-        worker.rollout.batch.load(whole.rollout.batch, slice(8 * team.rank, 8 * team.rank + 8))
-        for name in ("values", "rewards", "trial_ended"):
-            getattr(worker.rollout, name).copy_(
-                getattr(whole.rollout, name).chunk(2, -1)[team.rank]
-            )
-        train.Update(worker)(0.0)
-        return worker.learner.state()
+    def update_on_half(rank):
+        half = Parts(slots=8, minibatches=1)
+        half.rollout = Rollout(*(tensor.chunk(2, 1)[rank] for tensor in vars(rollout).values()))
+        half.update()
+        return half.agent.state_dict()
 
-    shared, _ = as_a_team(update_on_half, 2, tmp_path)
-    train.Update(whole)(0.0)
-    for name, alone in whole.learner.state().items():
-        assert np.linalg.norm(shared[name] - alone) <= 2e-3 * np.linalg.norm(
-            alone - before[name]
-        ), name
+    shared, _ = as_workers(update_on_half, 2, tmp_path)
+    whole.update()
+    for name, alone in whole.agent.state_dict().items():
+        assert (shared[name] - alone).norm() < 2e-3 * (alone - before[name]).norm(), name
+
+
+def test_pooled_statistics_are_those_of_all_the_data(tmp_path):
+    data = torch.randn(2, 3, 50) * torch.arange(1, 4)[:, None] + torch.arange(3)[:, None]
+    for mean, std, rows in as_workers(
+        lambda rank: distributed.pool(data[:, rank], data[:, rank]), 3, tmp_path
+    ):
+        assert mean == pytest.approx(data.mean((1, 2)).tolist())
+        assert std == pytest.approx(data.std((1, 2), correction=0).tolist())
+        assert torch.equal(rows, data.transpose(0, 1).flatten(0, 1))
 
 
 def test_six_replicas_see_different_worlds_and_stay_identical(tmp_path):
-    def work(team):
-        worker = make_worker(make_job(precision="auto"), team)
-        iterate(worker, train.Update(worker), 3)
-        return worker.learner.state(), float(worker.rollout.rewards.sum())
+    job = make_job(tmp_path, Lever, ticks=3 * 6 * 640)
 
-    states, rewards = zip(*as_a_team(work, 6, tmp_path), strict=True)
-    assert len(set(rewards)) == 6
+    def task(rank):
+        run = Run(job)
+        train.train(job.settings, run)
+        return run._state(), run.random.random()
+
+    states, draws = zip(*as_workers(task, 6, tmp_path), strict=True)
+    assert len(set(draws)) == 6
     assert states[0]["optimiser.steps"] == 6
     for state in states[1:]:
         np.testing.assert_equal(state, states[0])
+
+
+def test_the_same_seed_ticks_and_workers_give_the_same_bytes_and_another_seed_does_not(tmp_path):
+    def trained(name, seed, delay):
+        class Slow(Toy):
+            def hold(self, words, obs):
+                time.sleep(delay)
+                return super().hold(words, obs)
+
+        job = make_job(tmp_path / name, Slow, seed=seed)
+        supervise(partial(launch.work, train.train), job, plans("cpu", 2, job.simulators), math.inf)
+        return job.policy_path.read_bytes()
+
+    assert trained("first", 1, 0) == trained("slower", 1, 0.003) != trained("other", 2, 0)
 
 
 def test_workers_talk_over_loopback_and_barely_use_dev_shm(tmp_path):
@@ -95,40 +120,34 @@ def test_two_torchrun_nodes_train_one_policy(tmp_path):
         port = probe.getsockname()[1]
     nodes = []
     for rank in range(2):
-        launcher = f"-m torch.distributed.run --nnodes 2 --node-rank {rank} "
-        launcher += f"--master-addr 127.0.0.1 --master-port {port}"
-        flags = [
-            "--seconds",
-            "10",
-            "--slots",
-            "16",
-            "--device",
-            "cpu",
-            "--output",
-            tmp_path / str(rank),
-        ]
-        nodes.append(subprocess.Popen([sys.executable, *launcher.split(), TRAIN, *flags], cwd=ROOT))
+        words = f"-m torch.distributed.run --nnodes 2 --node-rank {rank} --master-addr 127.0.0.1 "
+        words += f"--master-port {port} train.py --ticks 2e4 --seconds 99 --slots 16 --output"
+        command = [sys.executable, *words.split(), tmp_path / str(rank)]
+        nodes.append(subprocess.Popen(command, cwd=ROOT, env=os.environ | on_platform("brief")))
     assert [node.wait(PATIENCE) for node in nodes] == [0, 0]
     assert metrics(tmp_path / "0")[0]["ticks"] == 2 * 16 * 30 * 8
     assert not (tmp_path / "1").exists()
     load_policy(tmp_path / "0")
 
 
-@pytest.mark.parametrize(
-    ("quota", "cores"), [("max 100000", 64), ("600000 100000", 6), ("50000 100000", 1), (None, 64)]
-)
-def test_cores_follow_the_containers_quota(monkeypatch, tmp_path, quota, cores):
-    limit, exists = "/sys/fs/cgroup/cpu.max", loky.os.path.exists
-    (tmp_path / "cpu.max").write_text(str(quota))
-    monkeypatch.setattr(loky.os, "cpu_count", lambda: 64)
-    monkeypatch.setattr(loky.os, "sched_getaffinity", lambda _: range(64))
-    monkeypatch.setattr(
-        loky.os.path,
-        "exists",
-        lambda path: (path == limit and bool(quota)) if "cgroup" in str(path) else exists(path),
+def test_a_restart_by_torchrun_resumes_its_own_run_and_no_other(tmp_path, monkeypatch):
+    flags = ["--seconds", "100", "--gamma", "0.9", "--output", str(tmp_path)]
+    settings, _ = launch.read_settings(flags)
+    saved = Checkpoint({}, {}).extended(settings)
+    replace(saved, seconds=40.0, ticks=5).save(checkpoint_path(tmp_path))
+    assert launch.read_settings(flags)[1] is None
+    monkeypatch.setenv("TORCHELASTIC_RESTART_COUNT", "1")
+    settings, resumed = launch.read_settings(flags)
+    assert (settings.seconds, settings.resume, resumed.ticks) == (60, True, 5)
+    assert launch.read_settings([*flags, "--gamma", "0.8"])[1] is None
+
+
+def test_a_run_takes_only_the_cores_that_it_is_given(tmp_path):
+    script = (
+        "import os, train; os.sched_setaffinity(0, [min(os.sched_getaffinity(0))]); train.main()"
     )
-    monkeypatch.setattr(loky, "open", lambda _: (tmp_path / "cpu.max").open(), raising=False)
-    assert usable_cores() == cores
+    flags = ("--ticks", 1, "--seconds", 99, "--slots", 4, "--output", tmp_path)
+    assert "cpu with 1 core;" in run("-c", script, *flags, env=on_platform("brief")).stderr
 
 
 def test_libraries_get_one_thread_whatever_the_environment_asks():
@@ -139,23 +158,30 @@ def test_libraries_get_one_thread_whatever_the_environment_asks():
 
 
 ON_GPU = """
-import sys, numpy as np, torch
+import sys, torch
 sys.path.insert(0, "tests")
-from dataclasses import replace
-from helpers import *
-job = make_job(slots=16)
-workers = [make_worker(replace(job, cores=2, device=device)) for device in ("cpu", "cuda")]
-for worker in workers:
-    iterate(worker, train.Update(worker), 3)  # recorded, then replayed twice
-    for core in worker.cores:
-        core.close()
-cpu, gpu = (worker.learner.state() for worker in workers)
-for name in ("gru.weight_hh", "encoder.0.weight", "actor.weight", "critic.weight"):
-    moved = np.linalg.norm(cpu[name] - job.checkpoint.state[name])
-    print(np.linalg.norm(gpu[name] - cpu[name]) / moved)
+from test_learning import Parts, Rollout, FastGRU, Optimiser, train
+cpu, gpu, first = Parts(), Parts(), Parts().agent.state_dict()
+rollout = cpu.collect()
+rollout.advantages[:], rollout.returns[:] = rollout.rewards, rollout.values[1:] + 1
+agent, copied = gpu.agent.cuda(), Rollout(*(tensor.cuda() for tensor in vars(rollout).values()))
+gru, optimiser = FastGRU(agent, 10, 4, torch.float32), Optimiser(agent, 0.05, torch.float32)
+for _ in range(3):
+    cpu.update()
+    train.update(agent, gru, optimiser, copied, torch.zeros(3).cuda(), cpu.settings, 0)
+for name, moved in cpu.agent.state_dict().items():
+    print(float((agent.state_dict()[name].cpu() - moved).norm() / (moved - first[name]).norm()))
 """
+needs_a_gpu = pytest.mark.skipif(torch.cuda.device_count() == 0, reason="there is no GPU")
 
 
-@pytest.mark.skipif(torch.cuda.device_count() == 0, reason="there is no GPU")
-def test_cuda_graphs_make_the_same_updates_as_the_cpu():
+@needs_a_gpu
+def test_a_gpu_makes_the_same_updates_as_the_cpu():
     assert max(map(float, run("-c", ON_GPU).stdout.split())) < 0.1
+
+
+@needs_a_gpu
+def test_a_run_on_a_gpu_stays_there(tmp_path):
+    log = run(TRAIN, "--device", "cuda", "--ticks", 5e7, "--output", tmp_path).stderr
+    assert "Training on cuda" in log
+    assert "Restarting" not in log

@@ -60,7 +60,7 @@ class FastGRU:
         self.steps, self.slots = steps, slots
         self._parameters = [*agent.encoder.parameters(), *agent.gru.parameters()]
         # In float32 these are the parameters themselves, and copying to them does nothing.
-        self._weights = [parameter.detach().to(dtype) for parameter in self._parameters]
+        self._weights = [parameter.data.to(dtype) for parameter in self._parameters]
         self._gradients = [torch.zeros_like(weight) for weight in self._weights]
         size, device = agent.hidden_size, agent.actor.weight.device
 
@@ -98,7 +98,7 @@ class FastGRU:
 
     def _forward(self) -> None:
         for weight, parameter in zip(self._weights, self._parameters, strict=True):
-            weight.copy_(parameter.detach())
+            weight.copy_(parameter.data)
         encoder, encoder_bias, input_weight, memory_weight, input_bias, memory_bias = self._weights
         torch.addmm(encoder_bias, _rows(self._inputs), encoder.T, out=_rows(self._product))
         self._encoded_operand.copy_(_tanh_(self._encoded.copy_(self._product)))

@@ -61,8 +61,17 @@ def values_of(settings: Settings) -> Values:
 
 
 def to_toml(values: Mapping[str, Any]) -> str:
-    """TOML has no None, so a setting that is left to the trainer is left out."""
-    return tomli_w.dumps({name: value for name, value in values.items() if value is not None})
+    """TOML has no None, so a setting that is left to the trainer is left out.
+
+    Tables are written in line, so that a setting added at the end is not taken for one of theirs.
+    """
+
+    def line(name: str, value: Any) -> str:
+        if not isinstance(value, dict):
+            return tomli_w.dumps({name: value}).strip()
+        return f"{name} = {{{', '.join(line(*item) for item in value.items())}}}"
+
+    return "".join(f"{line(name, value)}\n" for name, value in values.items() if value is not None)
 
 
 def read(path: Path) -> Values:
@@ -91,9 +100,9 @@ def typed(plain: Mapping[str, Any]) -> Values:
         name = key.removeprefix("--").replace("-", "_")
         if name in ACTIONS:
             raise RoverError(f"{key} cannot be in a recipe: give it as the flag --{name}")
+        if isinstance(value, dict) and (inner := value.keys() & names):
+            raise RoverError(f"{inner.pop()} belongs at the top, and not under [{key}]")
         if name not in names:
-            if isinstance(value, dict) and name.lower() != "mix" and value.keys() & names:
-                raise RoverError(f"settings belong at the top, and not under [{key}]")
             raise RoverError(f"unknown setting {key!r}: did you mean {nearest(name, names)!r}?")
         if name in values:
             raise RoverError(f"{name} is given twice")

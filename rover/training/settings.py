@@ -107,7 +107,7 @@ class Settings:
 
     def validate(self) -> None:
         for name, (low, high) in _LIMITS.items():
-            if not (name == "seconds" and self.ticks and self.seconds == math.inf):
+            if not (name == "seconds" and self.ticks is not None and self.seconds == math.inf):
                 require_between(name, getattr(self, name), low, high)
         for name, share in self.mix.items():
             require_between(f"mix {name}", share, 0, 1)

@@ -5,6 +5,7 @@ import json
 import math
 import tempfile
 from dataclasses import dataclass, replace
+from enum import IntEnum
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +24,15 @@ NAME = "checkpoint.safetensors"
 MAX_BYTES = 64 * 2**20
 # These describe one start on one machine, not the run.
 NOT_SAVED = (*recipe.BUDGET, "output", "workers", "device", "precision")
+
+
+class Kept(IntEnum):
+    """What the policy file holds."""
+
+    EARLIER = 0  # another run's policy, or none
+    UNTRAINED = 1
+    UNPROVEN = 2  # trained, but not shown to beat the first weights
+    PROVEN = 3
 
 
 def checkpoint_path(output: Path) -> Path:
@@ -46,7 +56,11 @@ class Checkpoint:
     budget: float | None = None  # of the whole run, in seconds
     tick_budget: int | None = None  # where there is one, it drives the schedules
     finished: bool = False
-    proven: bool = False  # the policy file holds this run's, shown to beat the first weights
+    kept: int = Kept.EARLIER
+
+    @property
+    def proven(self) -> bool:
+        return self.kept == Kept.PROVEN
 
     @property
     def budget_left(self) -> dict[str, Any]:
@@ -105,7 +119,8 @@ class Checkpoint:
                 run["settings"].pop(name, None)
             run["settings"]["energy_price"] = 0.0
         if version < 3:
-            state["value.std"], run["proven"] = state.pop("value.spread"), run["ticks"] > 0
+            state["value.std"] = state.pop("value.spread")
+            run["kept"] = Kept.PROVEN if run["ticks"] else Kept.UNTRAINED
         recipe.typed(run["settings"])
         return cls(state, **run)
 

@@ -13,7 +13,8 @@ from pathlib import Path
 from rover.errors import RoverError
 from rover.files import require_writable_folder, staged
 from rover.training.recipe import RECIPE_NAME
-from rover.training.run.job import Job, Kept
+from rover.training.run.checkpoint import Kept
+from rover.training.run.job import Job
 from rover.training.run.logger import METRICS_NAME, TENSORBOARD_NAME, WriteErrors
 
 log = logging.getLogger(__name__)

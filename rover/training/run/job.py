@@ -2,7 +2,6 @@
 
 import ctypes
 from dataclasses import dataclass
-from enum import IntEnum
 from pathlib import Path
 
 from rover import rules
@@ -11,15 +10,6 @@ from rover.training.envs import Simulators
 from rover.training.run.checkpoint import Checkpoint, checkpoint_path
 from rover.training.settings import Settings
 from rover.weights import Policy
-
-
-class Kept(IntEnum):
-    """What the policy file holds."""
-
-    EARLIER = 0  # another run's policy, or none
-    UNTRAINED = 1
-    UNPROVEN = 2  # trained, but not shown to beat the first weights
-    PROVEN = 3
 
 
 class Status(Shared):

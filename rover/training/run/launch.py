@@ -17,14 +17,14 @@ from agent import Agent
 from rms import RunningMeanStd
 from rover import rules, weights
 from rover.errors import RoverError, clear_errors
-from rover.machine import outlive_the_log_reader, usable_cores
+from rover.machine import outlive_the_log_reader, reuse_freed_memory, usable_cores
 from rover.processes import STOP_SIGNALS
 from rover.training import distributed, recipe
 from rover.training.envs import Simulators
 from rover.training.priors import initialise
 from rover.training.run import folder, probes
-from rover.training.run.checkpoint import Checkpoint, checkpoint_path, saved_settings
-from rover.training.run.job import Job, Kept, Status
+from rover.training.run.checkpoint import Checkpoint, Kept, checkpoint_path, saved_settings
+from rover.training.run.job import Job, Status
 from rover.training.run.logger import WriteErrors
 from rover.training.run.run import Run
 from rover.training.run.supervisor import plans, supervise
@@ -39,6 +39,7 @@ TICKS_TO_LEARN = 30_000_000  # the default recipe beats its first weights within
 def launch(train: Train, started: float) -> None:
     """Run `train` on every worker. `started` is when the process began, on the monotonic clock."""
     outlive_the_log_reader()
+    reuse_freed_memory()
     logging.basicConfig(level=logging.INFO, format="%(message)s")
     status = Status.new()
     for number in STOP_SIGNALS:
@@ -144,7 +145,7 @@ def new_job(
     elif settings.init:
         path = weights.locate(settings.init)
         state = distributed.from_leader(partial(weights.read, path, spec.obs_dim, spec.action_dim))
-        start = Checkpoint(state, {}, proven=True)
+        start = Checkpoint(state, {}, kept=Kept.PROVEN)
     else:
         start = Checkpoint({}, {})
     start = start.extended(settings)
@@ -156,19 +157,20 @@ def new_job(
 
 def open_output(job: Job) -> weights.Arrays:
     """Leave a valid file in the output folder, without losing one. Returns the policy to beat."""
-    status, errors, found = job.status, WriteErrors(), None
+    status, start, errors, found = job.status, job.start, WriteErrors(), None
     with suppress(RoverError, OSError):
         found = weights.load(job.policy_path, job.simulators.spec)
-    if found and job.settings.resume and job.start.proven:
-        status.kept = Kept.PROVEN
-        return found.arrays()
-    if job.start.proven or not found:
+    if found and job.settings.resume:
+        status.kept = start.kept
+        return (found if start.proven else job.best).arrays()
+    if start.proven or not found:
         # What is there may be another edition's policy, so it is kept even if it is not valid here.
-        if job.start.proven or job.policy_path.exists():
+        if start.proven or job.policy_path.exists():
             folder.take_over(job, errors)
-        status.kept, status.unsaved = Kept.PROVEN if job.start.proven else Kept.UNTRAINED, True
+        status.kept = max(start.kept, Kept.UNPROVEN if start.ticks else Kept.UNTRAINED)
+        status.unsaved = True
         with errors.reported(job.policy_path):
-            weights.export(job.policy_path, job.best)
+            weights.export(job.policy_path, Policy.of(start.state) if start.state else job.best)
             status.unsaved = False
     return job.best.arrays()
 

@@ -20,8 +20,8 @@ from rover.training import agreement, distributed
 from rover.training.fast_gru import matmul_dtype
 from rover.training.run import folder
 from rover.training.run.budget import Budget
-from rover.training.run.checkpoint import Checkpoint
-from rover.training.run.job import Job, Kept
+from rover.training.run.checkpoint import Checkpoint, Kept
+from rover.training.run.job import Job
 from rover.training.run.logger import Logger, WriteErrors
 from rover.training.run.selection import is_shown_better, play_together
 from rover.weights import Policy
@@ -128,10 +128,9 @@ class Run:
         self._logger.write(self._budget.seconds, self._budget.ticks, self.progress, now=True)
         if self._status.unsaved and self._kept == Kept.PROVEN:
             return self._best
-        # With nothing better to lose, trained weights that do no worse replace untrained ones.
+        # With nothing better to lose, any trained weights replace untrained ones.
         moved = not torch.equal(candidate.agent.actor.weight, self._best.agent.actor.weight)
-        no_worse = not is_shown_better(old, new, errors=3)
-        if self._kept in (Kept.UNTRAINED, Kept.UNPROVEN) and moved and no_worse:
+        if self._kept in (Kept.UNTRAINED, Kept.UNPROVEN) and moved:
             self._kept = Kept.UNPROVEN
             return candidate
         return None
@@ -190,9 +189,8 @@ class Run:
         state, budget = self._state(), self._budget
         if not all(math.isfinite(array.sum()) for array in state.values()):
             raise FloatingPointError("the weights are no longer finite")
-        proven = self._status.kept == Kept.PROVEN
         now = replace(self._job.start, state=state, seconds=budget.seconds, ticks=budget.ticks)
-        now = replace(now, finished=finished, proven=proven)
+        now = replace(now, finished=finished, kept=self._status.kept)
         if self._leads:
             with self.phase("checkpoint"), self._errors.reported(self.checkpoint_path):
                 now.save(self.checkpoint_path)

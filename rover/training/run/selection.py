@@ -52,9 +52,7 @@ def play_together(
     return everyone.reshape(-1, count).T.numpy()
 
 
-def is_shown_better(
-    candidate: NDArray[np.float64], incumbent: NDArray[np.float64], errors: float = 1.0
-) -> bool:
-    """From their scores on the same worlds: the gain must exceed so many standard errors."""
+def is_shown_better(candidate: NDArray[np.float64], incumbent: NDArray[np.float64]) -> bool:
+    """From their scores on the same worlds: the gain must exceed its standard error."""
     gain = Estimate.of(candidate - incumbent)
-    return gain.count >= FEWEST_WORLDS and gain.mean > errors * (gain.error or 0.0)
+    return gain.count >= FEWEST_WORLDS and gain.mean > (gain.error or 0.0)

@@ -15,8 +15,8 @@ from rover.processes import POLL_SECONDS, Child, ChildFailure, heartbeat, start
 from rover.restarting import SimulatorFailure
 from rover.training import distributed
 from rover.training.envs import Simulators
-from rover.training.run.checkpoint import Checkpoint
-from rover.training.run.job import Job, Kept
+from rover.training.run.checkpoint import Checkpoint, Kept
+from rover.training.run.job import Job
 
 log = logging.getLogger(__name__)
 Work = Callable[[Job], None]
