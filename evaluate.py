@@ -16,10 +16,10 @@ import tyro
 from numpy.typing import NDArray
 from tqdm import tqdm
 
-from rover import weights, worlds
+from rover import worlds
 from rover.courses import Courses, SimulatorName, choose_simulator
 from rover.errors import RoverError, clear_errors, require_between
-from rover.scoring import PolicyDriver, play
+from rover.report.inputs import policy_file
 from rover.statistics import Estimate
 
 QUANTILES = (0.0, 0.1, 0.25, 0.5, 0.75, 0.9, 1.0)
@@ -79,14 +79,19 @@ def evaluate(options: Options) -> dict[str, Any]:
     if options.paired and (options.other or not (options.cut_holds or options.wipe_memory)):
         raise RoverError("--paired takes one file, and --cut-holds or --wipe-memory")
     courses = Courses(choose_simulator(options.simulator), options.split)
-    spec = courses.open(1).spec
-    chosen = worlds.draw(worlds.REPORT, options.seed, options.trials)
     as_asked = (options.cut_holds, options.wipe_memory)
     entries = [(options.file, *((False, False) if options.paired else as_asked))]
     if options.other or options.paired:
         entries.append((options.other or options.file, *as_asked))
-    policies = [weights.load(weights.locate(path), spec) for path, *_ in entries]
+    files = [policy_file(path) for path, *_ in entries]
+    spec = courses.open(1).spec
 
+    # These load torch, which takes seconds, so a typo is refused first.
+    from rover import weights
+    from rover.scoring import PolicyDriver, play
+
+    policies = [weights.load(file, spec) for file in files]
+    chosen = worlds.draw(worlds.REPORT, options.seed, options.trials)
     results, all_scores = [], []
     with tqdm(total=len(entries) * len(chosen), disable=None, leave=False, unit=" trials") as bar:
         for policy, (path, cut_holds, wipe_memory) in zip(policies, entries, strict=True):

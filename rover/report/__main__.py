@@ -5,20 +5,20 @@ from rover.machine import usable_cores, use_one_thread_per_task
 
 use_one_thread_per_task()
 
+import sys
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import tyro
 
-from rover import weights, worlds
+from rover import worlds
 from rover.courses import Courses, SimulatorName, choose_simulator
 from rover.errors import clear_errors, require_between
 from rover.files import require_writable, staged
 from rover.processes import parallel_map
-from rover.report.page import render
-from rover.report.trace import record
-from rover.scoring import BATCH
+from rover.report.inputs import policy_file
 from rover.training.run.logger import METRICS_NAME, read_metrics
 
 MAX_TRIALS = 50_000  # every trial's path is kept, at about 10 kB each
@@ -37,20 +37,40 @@ class Options:
     seed: int = 0
     """Chooses the worlds, as in evaluate.py."""
     split: str = "train"
-    """Which biomes the worlds hold."""
+    """Which biomes the worlds hold, as in evaluate.py."""
     simulator: SimulatorName | None = None
     """None means the contest's wherever any of its packages is installed, else the embedded one."""
+
+
+def sound_metrics(path: Path) -> list[dict[str, Any]]:
+    """What can be read of a run's metrics, with a message about the rest."""
+    try:
+        metrics = read_metrics(path)
+        lines = len(path.read_bytes().splitlines()) if path.is_file() else 0
+    except OSError as error:
+        print(f"Drawing no curves: {error}", file=sys.stderr)
+        return []
+    if lines > len(metrics):
+        print(f"Left out {lines - len(metrics)} damaged lines of {path}", file=sys.stderr)
+    return metrics
 
 
 def write_report(options: Options) -> None:
     require_between("trials", options.trials, 1, MAX_TRIALS)
     require_between("seed", options.seed, 0)
     courses = Courses(choose_simulator(options.simulator), options.split)
-    path = weights.locate(options.path)
-    policy = weights.load(path, courses.open(1).spec)
-    metrics_path = options.path / METRICS_NAME
-    metrics = read_metrics(metrics_path) if metrics_path.is_file() else []
+    path = policy_file(options.path)
+    spec = courses.open(1).spec
     require_writable(options.output, ".html")
+
+    # These load torch and matplotlib, which takes seconds, so a typo is refused first.
+    from rover import weights
+    from rover.report.page import render
+    from rover.report.trace import record
+    from rover.scoring import BATCH
+
+    policy = weights.load(path, spec)
+    metrics = sound_metrics(options.path / METRICS_NAME)
     chosen = worlds.draw(worlds.REPORT, options.seed, options.trials)
     batches = [chosen[start : start + BATCH] for start in range(0, len(chosen), BATCH)]
     recorded = parallel_map(partial(record, policy, courses), batches, usable_cores())

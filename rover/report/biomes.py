@@ -20,9 +20,9 @@ def by_biome(trials: Sequence[Trial]) -> dict[str, BiomeTotals]:
     """Totals over all trials, most time first. Empty on the contest's simulator."""
     totals: dict[str, BiomeTotals] = defaultdict(BiomeTotals)
     for trial in trials:
-        indices = trial.zone_indices
+        indices = trial.course.zone_indices(trial.x)
         counts, metres = np.bincount(indices), np.bincount(indices, trial.progress)
-        for zone, count, driven in zip(trial.zones, counts, metres, strict=False):
+        for zone, count, driven in zip(trial.course.zones, counts, metres, strict=False):
             totals[zone.biome].seconds += count * DECISION_SECONDS
             totals[zone.biome].metres += driven
         for failure in trial.failures:

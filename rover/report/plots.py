@@ -1,13 +1,17 @@
-"""The report's figures."""
+"""The report's figures. Build them under `own_settings`."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from matplotlib.figure import Figure
 
+from rover.plotting import own_settings
 from rover.report.biomes import BiomeTotals
 from rover.report.trace import DECISION_SECONDS, UNKNOWN_CAUSE, Trial
+
+with own_settings():
+    from matplotlib.figure import Figure
 
 INK = "#1f5f8b"
 CAUSE_COLOURS = {
@@ -19,10 +23,24 @@ CAUSE_COLOURS = {
     UNKNOWN_CAUSE: "#777777",
 }
 MOST_BIOMES = 24
+LOSSES = {
+    "policy_loss": "Policy loss",
+    "value_loss": "Value loss",
+    "entropy": "Entropy, nats",
+    "kl": "KL divergence of an update",
+    "clip_fraction": "Clip fraction",
+    "explained_variance": "Explained variance",
+}
 
 
 def _figure(height: float) -> Figure:
     return Figure(figsize=(10, height), layout="constrained")
+
+
+def _series(metrics: Sequence[dict[str, Any]], name: str) -> tuple[list[float], list[float]]:
+    """Seconds and values, from the lines that have `name`."""
+    lines = [line for line in metrics if line.get(name) is not None]
+    return [float(line["seconds"]) for line in lines], [float(line[name]) for line in lines]
 
 
 def learning_curve(metrics: Sequence[dict[str, Any]]) -> Figure:
@@ -32,12 +50,28 @@ def learning_curve(metrics: Sequence[dict[str, Any]]) -> Figure:
         ("score", {"color": "#9fbfd6", "linewidth": 1}, "training trials (sampled actions)"),
         ("argmax_score", {"color": INK, "marker": "o"}, "export checks (argmax, few worlds)"),
     ):
-        lines = [line for line in metrics if line.get(name) is not None]
-        seconds, scores = [line["seconds"] for line in lines], [line[name] for line in lines]
-        axes.plot(seconds, scores, label=label)[0].set(**style)
+        axes.plot(*_series(metrics, name), label=label)[0].set(**style)
     axes.set(xlabel="seconds of training", ylabel="score, m", xlim=0, ylim=0)
     axes.legend(loc="lower right")
     axes.grid(alpha=0.3)
+    return figure
+
+
+def losses(metrics: Sequence[dict[str, Any]]) -> Figure | None:
+    """One panel for each of `LOSSES` that the run logged, or None if it logged none."""
+    logged = {name: series for name in LOSSES if (series := _series(metrics, name))[0]}
+    if not logged:
+        return None
+    rows = math.ceil(len(logged) / 3)
+    figure = _figure(0.3 + 2.2 * rows)
+    for index, (name, (seconds, values)) in enumerate(logged.items(), 1):
+        axes = figure.add_subplot(rows, 3, index, title=LOSSES[name])
+        axes.plot(seconds, values, color=INK, linewidth=1, marker="." if len(values) < 20 else "")
+        axes.set_xlim(left=0)
+        axes.grid(alpha=0.3)
+        if name == "explained_variance" and min(values) < -1 < max(values):
+            axes.set_ylim(-1, 1)  # it has no lower bound, and one bad update would hide the rest
+    figure.supxlabel("seconds of training", size="medium")
     return figure
 
 
@@ -61,7 +95,7 @@ def journey(trial: Trial) -> Figure:
     axes = figure.subplots()
     seconds = DECISION_SECONDS * np.arange(1, len(trial.x) + 1)
     top = 1.25 * trial.score + 5
-    for index, zone in enumerate(zone for zone in trial.zones if zone.start < top):
+    for index, zone in enumerate(zone for zone in trial.course.zones if zone.start < top):
         low, high = max(zone.start, 0), min(zone.end, top)
         axes.axhspan(low, high, color="#f1e7d8" if index % 2 else "#fbf8f2", linewidth=0)
         if high - low > top / 20:

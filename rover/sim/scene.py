@@ -1,20 +1,26 @@
-"""Draws one moment of a trial on the embedded simulator."""
+"""Draws one moment of a trial on the embedded simulator. Importing this loads matplotlib."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from matplotlib.axes import Axes
-from matplotlib.backends.backend_agg import FigureCanvasAgg
-from matplotlib.figure import Figure
-from matplotlib.patches import Circle, Polygon, Rectangle
-from matplotlib.transforms import Affine2D
 from PIL import Image
 
 from rover import rules
-from rover.report.trace import Zone
+from rover.plotting import own_settings
 from rover.sim import body, power, wheels
-from rover.sim.kernel import Record
+from rover.sim.biome import Biome
+from rover.sim.core import EmbeddedSimulator
+from rover.sim.kernel import Record, Table
 from rover.sim.state import NODE_SPACING, NODES
+from rover.trials import TrialRunner
+
+with own_settings():
+    from matplotlib.axes import Axes
+    from matplotlib.backends.backend_agg import FigureCanvasAgg
+    from matplotlib.figure import Figure
+    from matplotlib.patches import Circle, Polygon, Rectangle
+    from matplotlib.transforms import Affine2D
 
 BEHIND, AHEAD, HEIGHT = 6.0, 14.0, 6.0  # m in view
 BOTTOM = -100.0
@@ -33,6 +39,20 @@ class Moment:
     record: float
     attempt: int
 
+    @classmethod
+    def of(cls, runner: TrialRunner, slot: int) -> "Moment":
+        """A copy, which later decisions leave as it is."""
+        simulator = runner.simulator
+        assert isinstance(simulator, EmbeddedSimulator)
+        return cls(
+            simulator.rovers[[slot]][0],
+            simulator.worlds[[slot]][0],
+            word=runner.spec.macros[runner.previous_action[slot]],
+            seconds=runner.ticks[slot] / rules.TICKS_PER_SECOND,
+            record=float(runner.scores[slot]),
+            attempt=int(runner.attempts[slot]),
+        )
+
 
 def macro_name(word: int) -> str:
     names = [str(control.name).lower().replace("_", " ") for control in rules.Control(word)]
@@ -40,11 +60,13 @@ def macro_name(word: int) -> str:
 
 
 class Scene:
-    """The side view, the dashboard, and a strip that maps the course."""
+    """The side view, the dashboard, and a strip that maps `world` as far as `farthest`."""
 
-    def __init__(self, zones: list[Zone], farthest: float) -> None:
+    @own_settings()
+    def __init__(self, world: Record, biomes: Sequence[Biome], farthest: float) -> None:
         figure = Figure(figsize=(8, 3.6), dpi=90)
-        self._zones, self._canvas = zones, FigureCanvasAgg(figure)
+        self._canvas = FigureCanvasAgg(figure)
+        self._names = [biomes[index].name for index in world["zones"]["biome"]]
         view = self._view = figure.add_axes((0, 0.17, 1, 2 / 3))
         view.set_axis_off()
         view.add_patch(Rectangle((0, 0), 1, 1, transform=view.transAxes, color=SKY, zorder=0))
@@ -64,12 +86,12 @@ class Scene:
             transform=view.transAxes,
             ha="center",
             color="#b00020",
-            size=14,
+            size=12,
             bbox=PLATE,
             weight="bold",
         )
         strip = figure.add_axes((0.02, 0.07, 0.96, 0.08))
-        _draw_map(strip, zones, farthest)
+        _draw_map(strip, world["zones"], self._names, farthest)
         self._here = strip.axvline(0, color=PAINT, linewidth=4)
         self._record = strip.axvline(0, color="black", linewidth=1)
         self._gauge = Rectangle(
@@ -88,6 +110,7 @@ class Scene:
         self._canvas.draw()
         self._backdrop = self._canvas.copy_from_bbox(figure.bbox)
 
+    @own_settings()
     def draw(self, moment: Moment, banner: str = "") -> Image.Image:
         rover = moment.rover
         x, y = float(rover["x"]), float(rover["y"])
@@ -124,9 +147,9 @@ class Scene:
     def _place_ground(self, world: Record, x: float, y: float) -> None:
         for artist in (*self._waters, *self._grounds, *self._signs):
             artist.set_visible(False)
-        for index, zone in enumerate(self._zones):
-            start = max(zone.start if index else -np.inf, x - BEHIND)
-            end = min(zone.end, x + AHEAD)
+        for index, zone in enumerate(world["zones"]):
+            start = max(zone["start"] if index else -np.inf, x - BEHIND)
+            end = min(zone["end"], x + AHEAD)
             if start >= end:
                 continue
             nodes = np.arange(np.floor(start / NODE_SPACING), end / NODE_SPACING + 1).astype(int)
@@ -140,24 +163,24 @@ class Scene:
             self._grounds[index % 2].set(xy=outline, visible=True)
             self._signs[index % 2].set(
                 position=(start + 0.3, y - HEIGHT / 2 + 0.3),
-                text=zone.biome,
+                text=self._names[index],
                 visible=end - start > 3,
             )
-            if world["zones"][index]["liquid"]:
-                level = world["zones"][index]["water_level"]
+            if zone["liquid"]:
+                level = zone["water_level"]
                 pool = [(start, BOTTOM), (start, level), (end, level), (end, BOTTOM)]
                 self._waters[index % 2].set(xy=pool, visible=True)
 
 
-def _draw_map(strip: Axes, zones: list[Zone], farthest: float) -> None:
+def _draw_map(strip: Axes, zones: Table, names: list[str], farthest: float) -> None:
     length = 1.1 * farthest + AHEAD
     strip.set(xlim=(0, length), ylim=(0, 1), yticks=[])
     strip.tick_params(labelsize=8, pad=1)
     strip.xaxis.set_major_formatter("{x:.0f} m")
-    for index, zone in enumerate(zone for zone in zones if zone.start < length):
-        start, end = max(zone.start, 0), min(zone.end, length)
+    for index, zone in enumerate(zones[zones["start"] < length]):
+        start, end = max(zone["start"], 0), min(zone["end"], length)
         strip.axvspan(
             start, end, color=GROUND[index % 2], alpha=0.3 + 0.2 * (index % 2), linewidth=0
         )
         if end - start > length / 14:
-            strip.text((start + end) / 2, 0.45, zone.biome, ha="center", va="center", size=8)
+            strip.text((start + end) / 2, 0.45, names[index], ha="center", va="center", size=8)
