@@ -4,6 +4,7 @@ Whatever may raise, hang or abort runs in a `Child`, where each of the three is 
 """
 
 import ctypes
+import gc
 import math
 import mmap
 import multiprocessing
@@ -139,6 +140,7 @@ class Child(Generic[Held]):
 def _serve(held: object, pipe: Connection, parent: int) -> None:
     for number in STOP_SIGNALS:
         signal.signal(number, signal.SIG_IGN)
+    gc.freeze()  # the parent's garbage may hold what only the parent can free, such as CUDA graphs
     _prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
     stop_preempting()
     while os.getppid() == parent:

@@ -156,8 +156,9 @@ def make_job(output, toy=Toy, resumed=None, **settings):
     """A job as `launch` prepares it, by default of ten rollouts on a toy."""
     output.mkdir(exist_ok=True)
     chosen, now = toy_settings(output=output, resume=bool(resumed), **settings), time.monotonic()
-    deadline = now + chosen.seconds
-    job = launch.new_job(chosen, toy_simulators(toy), Status.new(), now, deadline, resumed)
+    status = Status.new()
+    status.deadline = now + chosen.seconds
+    job = launch.new_job(chosen, toy_simulators(toy), status, now, resumed)
     return replace(job, best=weights.Policy.of(launch.open_output(job)))
 
 

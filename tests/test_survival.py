@@ -134,7 +134,7 @@ def supervised(tmp_path, task, device="cpu", cores=1, mixed=False, **settings):
         task(job)
 
     choices = plans(device, cores, replace(job.simulators, embedded=mixed))
-    supervise(noted, job, choices, job.deadline)
+    supervise(noted, job, choices)
     return starts.read_text().splitlines()
 
 
@@ -319,6 +319,18 @@ def test_a_start_that_eats_the_budget_says_so_in_the_last_line(tmp_path):
     assert finished.returncode == 1
     assert "learned nothing: it never got to train" in finished.stderr.splitlines()[-1]
     load_policy(tmp_path)
+
+
+def test_a_last_comparison_that_runs_out_of_time_still_leaves_trained_weights(tmp_path, caplog):
+    class Dawdling(Lever):
+        def hold(self, words, obs):
+            job.status.deadline = job.status.deadline if self.slots < 256 else time.monotonic()
+            return super().hold(words, obs)
+
+    checkpoint = work(job := make_job(tmp_path, Dawdling))
+    assert "time ran out" in caplog.text
+    exported = load_policy(tmp_path, 4, 3).arrays()
+    np.testing.assert_array_equal(exported["actor.weight"], checkpoint.state["actor.weight"])
 
 
 def test_a_nearly_full_disk_holds_the_policy_and_not_the_checkpoint(tmp_path, limit_disk, caplog):

@@ -1,6 +1,5 @@
 """Data-parallel training."""
 
-import math
 import os
 import socket
 import subprocess
@@ -96,7 +95,7 @@ def test_the_same_seed_ticks_and_workers_give_the_same_bytes_and_another_seed_do
                 return super().hold(words, obs)
 
         job = make_job(tmp_path / name, Slow, seed=seed)
-        supervise(partial(launch.work, train.train), job, plans("cpu", 2, job.simulators), math.inf)
+        supervise(partial(launch.work, train.train), job, plans("cpu", 2, job.simulators))
         return job.policy_path.read_bytes()
 
     assert trained("first", 1, 0) == trained("slower", 1, 0.003) != trained("other", 2, 0)

@@ -14,7 +14,7 @@ from rover.sim.biomes import KNOWN
 from rover.sim.core import EmbeddedSimulator
 from rover.sim.splits import pool_of
 from rover.simulator import Spec
-from rover.training import agreement, envs
+from rover.training import agreement
 from rover.training.envs import Envs, Simulators
 from rover.training.run import probes
 from rover.training.settings import Settings
@@ -42,7 +42,7 @@ def test_the_contests_simulator_takes_the_known_biomes_share_of_the_slots(monkey
     def curriculum(settings, progress):
         return {"train": 0.75 - 0.5 * progress, "invented": 0.25 + 0.5 * progress}
 
-    monkeypatch.setattr(envs, "world_mix", curriculum)
+    monkeypatch.setattr(Settings, "world_mix", curriculum)
     for progress, invented in ((0, 100), (1, 300)):
         contest, ours = open_envs(Simulators(Spec(), EMBEDDED), progress).simulator._parts
         assert (contest.slots, ours.slots) == (100, 300)

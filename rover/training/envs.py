@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
@@ -10,22 +11,31 @@ from torch import Tensor
 
 from rover import worlds
 from rover.courses import Courses
+from rover.errors import RoverError
 from rover.simulator import Combined, Floats, Integers, Simulator, Spec
 from rover.training.settings import Settings
 from rover.trials import HOLD, TrialRunner
+
+if TYPE_CHECKING:
+    from rover.sim.core import EmbeddedSimulator
 
 FEWEST_CONTEST_SLOTS = 0.1  # as a share
 SENSOR_SAMPLE = 256  # observations for the normaliser, per worker and rollout
 
 
-def world_mix(settings: Settings, progress: float) -> dict[str, float]:
-    """The weight of each pool of biomes among the trials that start at `progress` (0 to 1).
+def pool_shares(settings: Settings, progress: float) -> dict[str, float]:
+    """`settings.world_mix`, checked, and scaled to add up to 1."""
+    mix = {settings.split: 0.0} | settings.world_mix(progress)
+    if not (min(mix.values()) >= 0 and 0 < sum(mix.values()) < math.inf):
+        raise RoverError(f"world_mix must give weights of 0 or more, and not all 0: {mix}")
+    if mix.keys() != {settings.split, *settings.world_mix(0.0)}:
+        raise RoverError(f"world_mix must name the same pools throughout, if only with 0: {mix}")
+    return {pool: weight / sum(mix.values()) for pool, weight in mix.items()}
 
-    It must name the same pools throughout a run.
-    """
-    rest = max(0.0, 1 - sum(settings.mix.values()))
-    known, invented = rest * (1 - settings.invented), rest * settings.invented
-    return {settings.split: known, "invented": invented, **settings.mix}
+
+def least_known_share(settings: Settings) -> float:
+    """The smallest share that the contest's own biomes have at any point of the run."""
+    return min(pool_shares(settings, step / 100)[settings.split] for step in range(101))
 
 
 @dataclass(frozen=True)
@@ -64,12 +74,12 @@ class Envs(TrialRunner):
         self._settings, self._random = settings, random
         self.hidden_sensors = np.array(simulators.hidden_sensors, np.int64)
         # The contest's slots cannot change hands, so they are the least that the mix ever asks for.
-        shares = np.array([self._shares(share) for share in np.linspace(0, 1, 21)])
-        known = max(shares[:, self._known].min(), FEWEST_CONTEST_SLOTS)
+        known = max(least_known_share(settings), FEWEST_CONTEST_SLOTS)
         contest_share = bool(simulators.open_contest) * (known if simulators.embedded else 1)
         self._contest_slots = min(slots, math.ceil(round(contest_share * slots, 6)))
         self._contest_share = self._contest_slots / slots
-        self._embedded: list[Simulator] = []
+        self._embedded: list[EmbeddedSimulator] = []
+        self._pools = list(pool_shares(settings, 0.0))
         each_core = [self._open(simulators, slots) for _ in range(cores)]
         super().__init__(Combined(each_core, threads=True) if cores > 1 else each_core[0])
         self._segments = self.spec.trial_ticks // (HOLD * settings.segment)
@@ -94,22 +104,11 @@ class Envs(TrialRunner):
         return torch.tensor(self.obs[self._random.permutation(self.slots)[::stride]])
 
     def _start(self, slots: Integers, progress: float) -> None:
-        shares = self._shares(progress)
-        shares[self._known] = max(shares[self._known] - self._contest_share, 1e-9)
+        shares, known = pool_shares(self._settings, progress), self._settings.split
+        shares[known] = max(shares[known] - self._contest_share, 1e-9)
         for simulator in self._embedded:
-            simulator.shares = shares  # type: ignore[attr-defined]
+            simulator.shares = np.array([shares.get(pool, 0.0) for pool in self._pools])
         self.start_trials(worlds.draw(worlds.TRAINING, self._random, len(slots)), slots)
-
-    @property
-    def _known(self) -> int:
-        return list(world_mix(self._settings, 0.0)).index(self._settings.split)
-
-    def _shares(self, progress: float) -> Floats:
-        mix = world_mix(self._settings, progress)
-        weights = np.array(list(mix.values()), np.float32)
-        if not (np.isfinite(weights).all() and weights.min() >= 0 < weights.sum()):
-            raise ValueError(f"the mix of worlds needs weights of 0 or more, not all 0: {mix}")
-        return weights / weights.sum()
 
     def _open(self, simulators: Simulators, slots: int) -> Simulator:
         parts = []
@@ -119,7 +118,7 @@ class Envs(TrialRunner):
             from rover.sim.core import EmbeddedSimulator  # needs numba, which may be absent
             from rover.sim.splits import pool_of
 
-            pools = map(pool_of, world_mix(self._settings, 0.0))
-            parts.append(EmbeddedSimulator(slots - self._contest_slots, *pools))
-            self._embedded.append(parts[-1])
+            embedded = EmbeddedSimulator(slots - self._contest_slots, *map(pool_of, self._pools))
+            self._embedded.append(embedded)
+            parts.append(embedded)
         return Combined(parts) if len(parts) > 1 else parts[0]

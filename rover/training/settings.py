@@ -96,6 +96,12 @@ class Settings:
     def on_platform(self) -> bool:
         return self.output.resolve() == PLATFORM_OUTPUT.resolve()
 
+    def world_mix(self, progress: float) -> dict[str, float]:
+        """The weight of each pool of biomes among the trials that start at `progress` (0 to 1)."""
+        invented = self.invented
+        rest = max(0.0, 1 - sum(self.mix.values()))
+        return {self.split: rest * (1 - invented), "invented": rest * invented, **self.mix}
+
     def batch_sizes(self, on_gpu: bool, seconds: float) -> tuple[int, int]:
         """Slots per core, and minibatches. A longer run can afford fewer, less noisy steps."""
         if on_gpu:

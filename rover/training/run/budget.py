@@ -9,7 +9,7 @@ import time
 from rover import rules
 from rover.processes import heartbeat
 from rover.training import distributed
-from rover.training.run.checkpoint import Checkpoint
+from rover.training.run.job import Job
 from rover.training.run.selection import FEWEST_WORLDS
 
 NOMINAL_TICKS_PER_SECOND = 1e6  # a budget in ticks is planned as if it ran at this rate
@@ -18,44 +18,55 @@ SHORTEST_EXPORT_GAP, LONGEST_EXPORT_GAP = 10.0, 120.0
 
 
 class Budget:
-    def __init__(self, start: Checkpoint, origin: float, deadline: float, cores: int) -> None:
+    def __init__(self, job: Job) -> None:
+        start, self._origin, self._status = job.start, job.origin, job.status
         self.ticks, self._tick_budget = start.ticks, start.tick_budget
-        self._origin, self._deadline, self._cores = origin, deadline, cores
         if start.tick_budget:
             self.nominal_seconds = start.tick_budget / NOMINAL_TICKS_PER_SECOND
-            self._seconds_to_go = (start.tick_budget - start.ticks) / NOMINAL_TICKS_PER_SECOND
+            to_go = (start.tick_budget - start.ticks) / NOMINAL_TICKS_PER_SECOND
         else:
             self.nominal_seconds = start.budget or 0.0
-            self._seconds_to_go = self.nominal_seconds - start.seconds
-        self._longest_reserve = (deadline - time.monotonic()) / 2
+            to_go = self.nominal_seconds - start.seconds
+        # For each worker. Together, the comparisons take about 6% of the budget.
+        self._fewest_worlds = math.ceil(FEWEST_WORLDS / distributed.world_size())
+        self._usual_worlds = max(
+            self._fewest_worlds, job.cores * min(self.nominal_seconds / 4, 128)
+        )
+        self._last_worlds = max(self._fewest_worlds, job.cores * min(2 * to_go, 1024))
         self._next_export: float | None = None
-        self._last_rollout: float | None = None
         # Measured as the run goes, to keep back the time for its last export.
-        self._rollout_seconds = self._world_seconds = self._export_seconds = 0.0
-        self._compared = False
+        self._rollout_seconds, self._world_seconds, self._export_seconds = 0.0, 0.0, 0.1
+        self._longest_reserve, self._compared = self.seconds_left / 2, False
+        self._last_rollout: float | None = None
 
     @property
     def seconds(self) -> float:
         return time.monotonic() - self._origin
 
+    @property
+    def seconds_left(self) -> float:
+        return self._status.deadline - time.monotonic()
+
+    def may_compare(self) -> bool:
+        """Whether a comparison may go on, and still leave the time to write a file."""
+        return self.seconds_left > self._export_seconds
+
     def progress(self) -> float:
         if self._tick_budget:
             return min(1.0, self.ticks / self._tick_budget)
-        return min(1.0, self.seconds / max(self._end() - self._origin, 1e-3))
+        return self.seconds / (self.seconds + max(self._seconds_to_train(), 0.0))
 
     def is_spent(self) -> bool:
-        return self.progress() >= 1 or time.monotonic() >= self._end()
+        return self.progress() >= 1 or self._seconds_to_train() <= 0
 
     def spend(self, ticks: int) -> None:
         self.ticks += ticks
         before, self._last_rollout = self._last_rollout, heartbeat.beat()
         if before is not None:
             self._rollout_seconds = self._last_rollout - before
-            if (
-                not self._compared
-            ):  # until one is timed, scoring is taken to cost what training does
-                own_trials = ticks / distributed.world_size() / rules.TRIAL_TICKS
-                self._world_seconds = 2 * self._rollout_seconds / own_trials
+        if not self._compared:  # until then, scoring is taken to cost what training does
+            own_trials = ticks / distributed.world_size() / rules.TRIAL_TICKS
+            self._world_seconds = 2 * self._rollout_seconds / own_trials
 
     def export_due(self, progress: float) -> bool:
         """Soon after a start, and then about four times a run."""
@@ -68,27 +79,21 @@ class Budget:
         self._next_export = now + gap
         return True
 
-    def worlds(self, last: bool, stopped: bool) -> int:
+    def worlds(self, last: bool) -> int:
         """How many of them each worker should compare two policies on."""
-        fewest = math.ceil(FEWEST_WORLDS / distributed.world_size())
-        if stopped:  # a kill may follow within seconds
-            return fewest
-        per_core = (
-            min(2 * self._seconds_to_go, 1024) if last else min(self.nominal_seconds / 4, 128)
+        affordable = (
+            0.8 * (self.seconds_left - self._export_seconds) / (self._world_seconds or 1e-9)
         )
-        time_left = self._deadline - time.monotonic() - self._export_seconds
-        affordable = time_left / self._world_seconds if self._world_seconds else math.inf
-        return max(fewest, int(min(per_core * self._cores, affordable)))
+        wanted = 0 if self._status.stop else self._last_worlds if last else self._usual_worlds
+        return int(max(self._fewest_worlds, min(wanted, affordable)))
 
     def note_comparison(self, worlds: int, seconds: float) -> None:
         self._world_seconds, self._compared, self._last_rollout = seconds / worlds, True, None
 
     def note_export(self, seconds: float) -> None:
-        self._export_seconds = min(2 * seconds, 2.0)
+        self._export_seconds = min(0.1 + 2 * seconds, 2.0)
 
-    def _end(self) -> float:
-        """When the last rollout must begin."""
-        fewest = FEWEST_WORLDS / distributed.world_size()
-        worlds = max(fewest, min(2 * self._seconds_to_go, 1024) * self._cores)
-        reserve = 1.1 * worlds * self._world_seconds + self._rollout_seconds + self._export_seconds
-        return self._deadline - min(reserve + 0.5, self._longest_reserve)
+    def _seconds_to_train(self) -> float:
+        comparison = 1.25 * self._last_worlds * self._world_seconds
+        reserve = self._rollout_seconds + comparison + self._export_seconds + 0.5
+        return self.seconds_left - min(reserve, self._longest_reserve)

@@ -1,6 +1,7 @@
 """What the parent hands to a worker."""
 
 import ctypes
+import time
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,11 +12,14 @@ from rover.training.run.checkpoint import Checkpoint, checkpoint_path
 from rover.training.settings import Settings
 from rover.weights import Policy
 
+STOP_SECONDS = 7.0  # after a signal; `docker stop` allows 10
+
 
 class Status(Shared):
     """What outlives a worker, and what the parent tells it."""
 
     _fields_ = (
+        ("deadline", ctypes.c_double),  # the monotonic time by which workers must be done
         ("ticks", ctypes.c_int64),
         ("kept", ctypes.c_int),
         ("stop", ctypes.c_bool),
@@ -23,6 +27,10 @@ class Status(Shared):
         ("unsaved", ctypes.c_bool),  # the best policy could not be written
         ("disagreed", ctypes.c_bool),  # its score did not carry over between the simulators
     )
+    deadline: float
+
+    def ask_to_stop(self, *_: object) -> None:
+        self.stop, self.deadline = True, min(self.deadline, time.monotonic() + STOP_SECONDS)
 
 
 @dataclass(frozen=True)
@@ -34,7 +42,6 @@ class Job:
     best: Policy  # the one to beat
     status: Status
     origin: float  # the monotonic time of the run's second 0; a resumed run's lies before its start
-    deadline: float  # the monotonic time by which workers must be done
     device: str = "cpu"
     cores: int = 1  # that this worker may keep busy
     restarts: int = 0

@@ -1,6 +1,7 @@
 """From the command line to running workers, and from their work to the exit status."""
 
 import logging
+import math
 import os
 import signal
 import sys
@@ -27,7 +28,7 @@ from rover.training.run.checkpoint import Checkpoint, Kept, checkpoint_path, sav
 from rover.training.run.job import Job, Status
 from rover.training.run.logger import WriteErrors
 from rover.training.run.run import Run
-from rover.training.run.supervisor import plans, supervise
+from rover.training.run.supervisor import GRACE_SECONDS, plans, supervise
 from rover.training.settings import Settings
 from rover.weights import Policy
 
@@ -42,9 +43,10 @@ def launch(train: Train, started: float) -> None:
     reuse_freed_memory()
     logging.basicConfig(level=logging.INFO, format="%(message)s")
     status = Status.new()
+    status.deadline = math.inf
     for number in STOP_SIGNALS:
         if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
-            signal.signal(number, lambda *_: setattr(status, "stop", True))
+            signal.signal(number, status.ask_to_stop)
     with clear_errors():
         job = _train(train, status, started)
         if distributed.rank() == 0:
@@ -63,17 +65,18 @@ def _train(train: Train, status: Status, started: float) -> Job:
         distributed.join_under_torchrun()
     settings, resumed = distributed.from_leader(read_settings)
     # Leaving Python takes a share of the time that loading it took, on a machine of any speed.
-    hard_deadline = started + settings.seconds - min(0.2 + 0.4 * (time.monotonic() - started), 5.0)
+    exit_seconds = GRACE_SECONDS + min(0.2 + 0.4 * (time.monotonic() - started), 5.0)
+    status.deadline = min(status.deadline, started + settings.seconds - exit_seconds)
 
     def cancelled() -> bool:
-        return status.stop or time.monotonic() > hard_deadline
+        return status.stop or time.monotonic() > status.deadline
 
     with ExitStack() as exits:
         if distributed.rank() == 0:
             exits.enter_context(folder.claimed(settings.output))
         simulators, shows_energy = probes.find_simulator(settings, cancelled)
         log.info("Simulator: %s", simulators.name)
-        job = new_job(settings, simulators, status, started, hard_deadline - 0.3, resumed)
+        job = new_job(settings, simulators, status, started, resumed)
         if settings.energy_price and not shows_energy:
             log.warning("This simulator's reward does not show the energy spent, so it is free.")
             job = replace(job, settings=replace(settings, energy_price=0.0))
@@ -87,7 +90,7 @@ def _train(train: Train, status: Status, started: float) -> Job:
         else:
             cores = settings.workers or usable_cores()
             device = probes.choose_device(settings, cores, cancelled)
-            supervise(partial(work, train), job, plans(device, cores, simulators), hard_deadline)
+            supervise(partial(work, train), job, plans(device, cores, simulators))
     return job
 
 
@@ -123,7 +126,6 @@ def new_job(
     simulators: Simulators,
     status: Status,
     started: float,
-    deadline: float,
     resumed: Checkpoint | None = None,
 ) -> Job:
     """Check the settings against the simulator, and find the state to start from."""
@@ -149,10 +151,10 @@ def new_job(
     else:
         start = Checkpoint({}, {})
     start = start.extended(settings)
-    whole = {"seconds": start.budget or float("inf"), "ticks": start.tick_budget}
+    whole = {"seconds": start.budget or math.inf, "ticks": start.tick_budget}
     text = recipe.to_toml(recipe.values_of(settings) | whole)
     best = Policy.of(start.state) if start.proven else first.snapshot()
-    return Job(settings, text, simulators, start, best, status, started - start.seconds, deadline)
+    return Job(settings, text, simulators, start, best, status, started - start.seconds)
 
 
 def open_output(job: Job) -> weights.Arrays:

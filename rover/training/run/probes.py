@@ -17,7 +17,7 @@ from rover.processes import isolated
 from rover.restarting import RestartingSimulator
 from rover.simulator import Spec
 from rover.training import agreement
-from rover.training.envs import Simulators, world_mix
+from rover.training.envs import Simulators, least_known_share
 from rover.training.fast_gru import FastGRU, matmul_dtype
 from rover.training.reward import shows_energy
 from rover.training.settings import Settings
@@ -66,9 +66,7 @@ def find_simulator(settings: Settings, cancelled: Cancelled) -> tuple[Simulators
 
 def add_embedded(simulators: Simulators, settings: Settings, cancelled: Cancelled) -> Simulators:
     """Let embedded worlds join the contest's, if the two agree. Nothing here can fail the run."""
-    mixes = [world_mix(settings, progress / 20) for progress in range(21)]
-    wanted = any(weight for mix in mixes for pool, weight in mix.items() if pool != settings.split)
-    if not (simulators.open_contest and wanted):
+    if not simulators.open_contest or least_known_share(settings) == 1:
         return simulators
     reason: object = "the budget is too short to compare it with the embedded one"
     give_up = time.monotonic() + min(AGREEMENT_SECONDS, settings.seconds / 3)

@@ -3,7 +3,7 @@
 import logging
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 from typing import Any
@@ -16,6 +16,7 @@ from rover import weights, worlds
 from rover.courses import Courses
 from rover.errors import RoverError
 from rover.processes import heartbeat
+from rover.simulator import Simulator
 from rover.training import agreement, distributed
 from rover.training.fast_gru import matmul_dtype
 from rover.training.run import folder
@@ -50,7 +51,7 @@ class Run:
         # Ticks and restarts are in the seed so that a later start meets new worlds.
         seed = (job.settings.seed, distributed.rank(), job.start.ticks, job.restarts)
         self.random = np.random.default_rng(seed)
-        self._budget = Budget(job.start, job.origin, job.deadline, job.cores)
+        self._budget = Budget(job)
         self.nominal_seconds = self._budget.nominal_seconds
         self.progress = distributed.from_leader(self._budget.progress)
         self.finished = self.export_due = self._stopped = False
@@ -110,23 +111,25 @@ class Run:
         Until the file holds a proven policy, the one to beat is the first weights.
         """
         candidate = policy.snapshot(self.simulators.hidden_sensors)
-        count = distributed.from_leader(lambda: self._budget.worlds(self.finished, self._stopped))
+        count = distributed.from_leader(lambda: self._budget.worlds(self.finished))
         chosen = worlds.draw(worlds.SELECTION, self.random, count)
         began, open_simulator = heartbeat.beat(), self.simulators.opener(self._job.settings.split)
         with self.phase("export"):
-            new, old = play_together((candidate, self._best), open_simulator, chosen, self.cores)
+            new, old = self._play((candidate, self._best), open_simulator, chosen)
             self._budget.note_comparison(count, heartbeat.beat() - began)
             self._check_carry_over(candidate, new, chosen)
         better = is_shown_better(new, old)
         if better:
-            self._best, self._kept, self._status.unsaved = candidate, Kept.PROVEN, True
+            self._best, self._kept = candidate, Kept.PROVEN
         best_score = (new if better else old).mean()
-        self._last_score = f"{best_score:.1f} m on the {len(new)} worlds of its last comparison"
+        if math.isfinite(best_score):
+            self._last_score = f" The best policy scored {best_score:.1f} m on {len(new)} worlds."
         self.log(argmax_score=new.mean(), best_score=best_score)
         if not self._leads:
             return None
         self._logger.write(self._budget.seconds, self._budget.ticks, self.progress, now=True)
-        if self._status.unsaved and self._kept == Kept.PROVEN:
+        if better or (self._status.unsaved and self._kept == Kept.PROVEN):
+            self._status.unsaved = True
             return self._best
         # With nothing better to lose, any trained weights replace untrained ones.
         moved = not torch.equal(candidate.agent.actor.weight, self._best.agent.actor.weight)
@@ -138,8 +141,7 @@ class Run:
     @property
     def export_seconds(self) -> float:
         """What the contest's export may take, so that there is time to do without it."""
-        left = 2.0 if self._stopped else (self._job.deadline - time.monotonic()) / 2
-        return min(max(left, 0.3), weights.EXPORT_SECONDS)
+        return min(max(self._budget.seconds_left / 2, 0.3), weights.EXPORT_SECONDS)
 
     @contextmanager
     def exporting(self) -> Iterator[None]:
@@ -162,15 +164,20 @@ class Run:
         if self._leads:
             how = "Stopped" if self._stopped else "Finished"
             ticks = f"{self._budget.ticks:,}"
-            log.info("%s after %s ticks. The best policy scores %s.", how, ticks, self._last_score)
+            log.info("%s after %s ticks.%s", how, ticks, self._last_score)
         return None
+
+    def _play(
+        self, policies: Sequence[Policy], opener: Callable[[int], Simulator], chosen: list[int]
+    ) -> NDArray[np.float64]:
+        return play_together(policies, opener, chosen, self.cores, self._budget.may_compare)
 
     def _check_carry_over(
         self, policy: Policy, scores: NDArray[np.float64], chosen: list[int]
     ) -> None:
         """A trained policy finds differences between the simulators that a script does not."""
         if self.simulators.open_contest and self.simulators.embedded and not self.finished:
-            (ours,) = play_together([policy], Courses("embedded").open, chosen, self.cores)
+            (ours,) = self._play([policy], Courses("embedded").open, chosen)
             try:
                 agreement.require_like_scores("the policy", scores, ours)
             except agreement.Disagreement as reason:

@@ -11,9 +11,10 @@ from numpy.typing import NDArray
 
 from rover.errors import RoverError
 from rover.scoring import Driver, PolicyDriver, play
-from rover.simulator import Simulator
+from rover.simulator import Integers, Simulator
 from rover.statistics import Estimate
 from rover.training import distributed
+from rover.trials import TrialRunner
 from rover.weights import Policy
 
 log = logging.getLogger(__name__)
@@ -26,8 +27,9 @@ def play_together(
     open_simulator: Callable[[int], Simulator],
     worlds: Sequence[int],
     cores: int,
+    has_time: Callable[[], bool],
 ) -> NDArray[np.float64]:
-    """Scores [policies, every worker's worlds], or NaN where a worker's simulator failed.
+    """Scores [policies, every worker's worlds], or NaN where a simulator failed or time ran out.
 
     The policies share each batch, so a simulator that restarts harms them alike.
     """
@@ -38,7 +40,13 @@ def play_together(
             PolicyDriver(policy, rows=slice(index, None, count))
             for index, policy in enumerate(policies)
         ]
-        return lambda runner: np.stack([driver(runner) for driver in drivers], axis=1).ravel()
+
+        def drive(runner: TrialRunner) -> Integers:
+            if not has_time():
+                raise RoverError("time ran out")
+            return np.stack([driver(runner) for driver in drivers], axis=1).ravel()
+
+        return drive
 
     batches = cores * math.ceil(len(worlds) / (cores * BATCH_WORLDS))
     size = count * math.ceil(len(worlds) / batches)

@@ -16,14 +16,14 @@ from rover.restarting import SimulatorFailure
 from rover.training import distributed
 from rover.training.envs import Simulators
 from rover.training.run.checkpoint import Checkpoint, Kept
-from rover.training.run.job import Job
+from rover.training.run.job import STOP_SECONDS, Job
 
 log = logging.getLogger(__name__)
 Work = Callable[[Job], None]
 
 START_SECONDS = 90.0  # to compile kernels or wake a GPU, and meet, on a slow machine
 SILENCE_SECONDS = 10.0  # workers beat at every decision and minibatch
-STOP_SECONDS = 8.0  # after a signal; `docker stop` allows 10
+GRACE_SECONDS = 0.3  # from the deadline to the kill
 HEALTHY_SECONDS = 30.0  # a plan that lasted this long is not to blame
 FRUITLESS_SECONDS = 300.0  # at home, how long a failing simulator is tried
 
@@ -53,8 +53,8 @@ def plans(device: str, cores: int, simulators: Simulators) -> list[Plan]:
     return [Plan(device, cores, choice) for device, cores in machines for choice in choices]
 
 
-def supervise(work: Work, job: Job, choices: list[Plan], hard_deadline: float) -> None:
-    """Run `work` until it finishes. At `hard_deadline` it is killed, and the last export stands.
+def supervise(work: Work, job: Job, choices: list[Plan]) -> None:
+    """Run `work` until it finishes. Just after its deadline it is killed, and the last export stands.
 
     A plan that fails twice in quick succession gives way to the next, and the last to the first.
     """
@@ -69,10 +69,10 @@ def supervise(work: Work, job: Job, choices: list[Plan], hard_deadline: float) -
             plan = replace(plan, simulators=replace(choices[0].simulators, open_contest=None))
         log.info("Training on %s", plan)
         try:
-            return _run_plan(work, job, plan, hard_deadline)
+            return _run_plan(work, job, plan)
         except RoverError as error:
             failure, now = error, time.monotonic()
-        if status.stop or now >= job.deadline:
+        if status.stop or now >= status.deadline:
             return log.warning("Ending with the last export, since %s.", failure)
 
         if status.ticks > furthest:
@@ -107,7 +107,7 @@ def _last_good_state(job: Job) -> Job:
     return job
 
 
-def _run_plan(work: Work, job: Job, plan: Plan, hard_deadline: float) -> None:
+def _run_plan(work: Work, job: Job, plan: Plan) -> None:
     """Returns if the workers finish. Either way, none is left running."""
     cores = plan.cores // plan.workers
     job = replace(job, device=plan.device, cores=cores, simulators=plan.simulators)
@@ -127,12 +127,12 @@ def _run_plan(work: Work, job: Job, plan: Plan, hard_deadline: float) -> None:
             ]
         except OSError as error:
             raise ChildFailure(f"a worker could not start ({error})") from error
-        _watch(workers, job, hard_deadline)
+        _watch(workers, job)
 
 
-def _watch(workers: list[Child[Any]], job: Job, hard_deadline: float) -> None:
+def _watch(workers: list[Child[Any]], job: Job) -> None:
     now, last_beat, silence = time.monotonic(), heartbeat.last, 0.0
-    start_seconds = min(START_SECONDS, max(30.0, (hard_deadline - now) / 3))
+    start_seconds = min(START_SECONDS, max(30.0, (job.status.deadline - now) / 3))
     while workers:
         workers[0].has_answer(POLL_SECONDS)
         for worker in [worker for worker in workers if worker.has_answer()]:
@@ -143,13 +143,11 @@ def _watch(workers: list[Child[Any]], job: Job, hard_deadline: float) -> None:
                 raise
             workers = [other for other in workers if other is not worker]
         before, now = now, time.monotonic()
-        if now - before > 1.0 and now > job.deadline:  # a pause took the time for the last export
-            hard_deadline = now + STOP_SECONDS
-        if job.status.stop:
-            hard_deadline = min(hard_deadline, now + STOP_SECONDS)
+        if now - before > 1.0:  # a pause, which must not take the time for the last export
+            job.status.deadline = max(job.status.deadline, now + STOP_SECONDS)
         silence = silence + POLL_SECONDS if heartbeat.last == last_beat else 0.0
         last_beat, started = heartbeat.last, job.status.ticks > job.start.ticks
-        if workers and now >= hard_deadline:
+        if workers and now >= job.status.deadline + GRACE_SECONDS:
             raise ChildFailure("time ran out" + " before training could begin" * (not started))
         if silence > (SILENCE_SECONDS if started else start_seconds):
             raise ChildFailure("the workers fell silent")
