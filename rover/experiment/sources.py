@@ -1,0 +1,92 @@
+"""The code that a result depends on: a script, and the user's and our modules that it imports."""
+
+import ast
+import hashlib
+import importlib.metadata
+import json
+import os
+from collections.abc import Iterator
+from functools import cache
+from pathlib import Path
+
+import rover
+from rover.errors import RoverError
+
+LIBRARIES = ("numba", "numpy", "torch")
+
+
+def digest(value: object) -> str:
+    """Of bytes, or of anything that JSON can hold."""
+    content = value if isinstance(value, bytes) else json.dumps(value, sort_keys=True).encode()
+    return hashlib.sha256(content).hexdigest()[:12]
+
+
+class Sources:
+    """Remembers each file as it was first read, and notices when one is edited."""
+
+    def __init__(self) -> None:
+        self._seen: dict[Path, tuple[object, str]] = {}
+        on_path = filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
+        self._roots = [rover.SCRIPTS, Path(rover.__file__).parents[1], *map(Path, on_path)]
+
+    def of_file(self, path: Path) -> str:
+        if path not in self._seen:
+            self._seen[path] = _stamp(path), _meaning(path)
+        return self._seen[path][1]
+
+    def of_script(self, script: str) -> dict[str, str]:
+        """A digest for each file that it can import, and the versions of the libraries."""
+        found = {name: importlib.metadata.version(name) for name in LIBRARIES}
+        waiting, tried = [Path(script)], set()
+        while waiting:
+            if (name := waiting.pop()) not in tried:
+                tried.add(name)
+                for path in [root / name for root in self._roots if (root / name).is_file()][:1]:
+                    found[str(name)] = self.of_file(path)
+                    waiting += _imports(_parse(path, _stamp(path)), name)
+        return found
+
+    def require_unchanged(self) -> None:
+        for path, (stamp, meaning) in self._seen.items():
+            if _stamp(path) != stamp and _meaning(path) != meaning:
+                raise RoverError(
+                    f"{path} was edited, so the experiment has stopped. Undo the edit to go on "
+                    "from here, or run it again to use the edited file"
+                )
+
+
+def changed(before: dict[str, str], now: dict[str, str]) -> list[str]:
+    return sorted({name for name, _ in before.items() ^ now.items()})
+
+
+def _stamp(path: Path) -> object:
+    found = path.stat()
+    return found.st_ctime_ns, found.st_size
+
+
+def _meaning(path: Path) -> str:
+    """Comments and layout do not count in Python."""
+    return digest(
+        ast.dump(_parse(path, _stamp(path))) if path.suffix == ".py" else path.read_bytes()
+    )
+
+
+@cache
+def _parse(path: Path, stamp: object) -> ast.Module:
+    try:
+        return ast.parse(path.read_bytes())
+    except (SyntaxError, ValueError) as error:
+        raise RoverError(f"{path} is not valid Python: {error}") from error
+
+
+def _imports(tree: ast.Module, name: Path) -> Iterator[Path]:
+    """Each file, from a root, that an import could load. `modulefinder` fails on plain folders."""
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            base: tuple[str, ...] = ()
+            if isinstance(node, ast.ImportFrom):
+                base = (*name.parts[: -node.level], *(node.module or "").split("."))
+            for alias in node.names:
+                module = Path(*base, *alias.name.split("."))
+                for part in (module, *module.parents[:-1]):
+                    yield from (part.with_suffix(".py"), part / "__init__.py")
