@@ -65,20 +65,20 @@ class Run:
         flags = ["--resume"] if (resumed := self._is_resumable()) else self._begin()
         settings = self.variant.settings
         flags += ["--workers", str(settings.workers), "--device", settings.device]
-        failure = None
+        learned_nothing = False
         try:
             commands.train(self.folder, *flags, "--precision", settings.precision, log=log)
         except RoverError as error:
-            failure = error
-        saved = self._checkpoint()
-        if not (saved and saved.finished) or (failure and "learned nothing" not in str(failure)):
-            raise failure or RoverError("it was stopped before its last export")
+            if not (learned_nothing := "learned nothing in" in str(error)):
+                raise
+        if (saved := self._checkpoint()) is None or not saved.finished:
+            raise RoverError("it was stopped, or ran out of time, before its last export")
         policy = self._policy()
         exported = safetensors.numpy.load(policy)["actor.weight"]
         machines = set(re.findall(r"Training on (\S+) with (\d+) core", log.read_text("latin-1")))
         notes = {
-            "never learned": bool(failure),
-            "was not shown to beat its first weights": not (saved.proven or failure),
+            "never learned": learned_nothing,
+            "was not shown to beat its first weights": not (saved.proven or learned_nothing),
             "never beat its start": start and np.array_equal(exported, start.state["actor.weight"]),
             "fell back to other hardware": machines - {(settings.device, str(settings.workers))},
             "was resumed": resumed,
