@@ -1,1 +1,13 @@
 """Everything that `train.py` and `evaluate.py` stand on."""
+
+from pathlib import Path
+
+_PACKAGE = Path(__file__).parent
+IS_INSTALLED = (_PACKAGE / "scripts" / "train.py").is_file()
+# The folder of train.py, evaluate.py, agent.py and rms.py.
+SCRIPTS = _PACKAGE / "scripts" if IS_INSTALLED else _PACKAGE.parent
+
+if IS_INSTALLED:
+    from rover.installed import keep_scripts_private
+
+    keep_scripts_private()

@@ -1,22 +1,17 @@
 """`python -m rover.submission`: build the ZIP, check it, and rehearse it."""
 
-import os
-import subprocess
+import signal
 import sys
-import tempfile
-import zipfile
 from dataclasses import dataclass
 from pathlib import Path
 
 import tyro
 
-from rover import rules
-from rover.courses import Courses, choose_simulator
 from rover.errors import RoverError, clear_errors, require_between
 from rover.files import require_writable, staged
-from rover.submission import archive
-
-OVERRUN_SECONDS = 10
+from rover.machine import outlive_the_log_reader
+from rover.submission import archive, defaults, sources
+from rover.submission.rehearsal import rehearse
 
 
 @dataclass(frozen=True)
@@ -25,68 +20,63 @@ class Options:
 
     output: Path = Path("submission.zip")
     """Where to put the ZIP. It is written only if it passes."""
+    recipe: Path | None = None
+    """A TOML file of settings, or a run's folder, for the platform to train with."""
     check: Path | None = None
-    """Check and rehearse this ZIP instead of building one. The rehearsal runs its train.py."""
-    seconds: float = 20.0
-    """The rehearsal's budget, which includes compiling the embedded simulator."""
+    """Check this ZIP instead of building one. None of it is run."""
+    rehearse: Path | None = None
+    """Check this ZIP and then run its train.py, with your rights, instead of building one."""
+    seconds: float | None = None
+    """About how long to rehearse: a million ticks for each second. None means 2."""
 
 
-def rehearse(path: Path, seconds: float) -> str:
-    """Train from the unpacked ZIP alone, in another working directory, and validate the result."""
-    from rover import weights  # loads torch, which a refusal need not wait for
-    from rover.training.run.logger import METRICS_NAME, read_metrics
-
-    simulator = Courses(choose_simulator(None)).open(1)
-    with tempfile.TemporaryDirectory(prefix="rover-rehearsal-") as temporary:
-        source, elsewhere, output = (Path(temporary) / name for name in ("zip", "cwd", "output"))
-        elsewhere.mkdir()
-        with zipfile.ZipFile(path) as packed:
-            packed.extractall(source)
-        command = [
-            sys.executable,
-            source / "train.py",
-            f"--seconds={seconds}",
-            f"--output={output}",
-        ]
-        try:
-            run = subprocess.run(
-                list(map(str, command)),
-                cwd=elsewhere,
-                env=os.environ | {"PYTHONDONTWRITEBYTECODE": "1"},
-                capture_output=True,
-                text=True,
-                timeout=seconds + OVERRUN_SECONDS,
-            )
-        except subprocess.TimeoutExpired as error:
-            raise RoverError(f"the rehearsal overran its {seconds:g} s") from error
-        if run.returncode:
-            raise RoverError(f"the rehearsal failed with status {run.returncode}:\n{run.stderr}")
-        weights.load(output / rules.POLICY_NAME, simulator.spec)
-        lines = read_metrics(output / METRICS_NAME) if (output / METRICS_NAME).exists() else []
-    if not lines or not lines[-1]["ticks"]:
-        raise RoverError(f"the rehearsal did not get to train; try more --seconds:\n{run.stderr}")
-    return f"{lines[-1]['ticks']:,} ticks on the {choose_simulator(None)} one, and a valid policy"
+def check(path: Path, name: Path) -> archive.Submission:
+    submission = archive.read(path, str(name))
+    for problem in submission.problems:
+        if not problem.fatal:
+            print(f"Look at {problem}.")
+    if fatal := [str(problem) for problem in submission.problems if problem.fatal]:
+        raise RoverError("\n  ".join((f"{name} would fail on the platform:", *fatal)))
+    print(f"{name} keeps every rule.")
+    return submission
 
 
-def approve(path: Path, name: Path, seconds: float) -> None:
-    if problems := archive.check(path, str(name)):
-        raise RoverError("\n  ".join((f"{name} would be refused:", *map(str, problems))))
-    print(f"{name} keeps every rule. Rehearsing for {seconds:g} s...", flush=True)
-    print(f"Rehearsal: {rehearse(path, seconds)}.")
+def approve(path: Path, name: Path, seconds: float | None) -> None:
+    submission = check(path, name)
+    print("Rehearsing...")
+    print("Rehearsal:", "\n  ".join(rehearse(submission, seconds)))
+
+
+def build(options: Options) -> None:
+    recipe_file, settings = defaults.submitted(options.recipe)
+    require_writable(options.output, ".zip")
+    files, left_out = sources.gather()
+    print(*settings, *left_out, sep="\n")
+    files |= recipe_file
+    own = [name for name in sorted(files) if not name.startswith("rover/")]
+    print(f"Packing {', '.join(own)} and {len(files) - len(own)} files of rover/.")
+    with staged(options.output) as draft:
+        archive.write(draft, files)
+        approve(draft, options.output, options.seconds)
+    print(f"Wrote {options.output} ({options.output.stat().st_size:,} bytes).")
 
 
 def main() -> None:
+    outlive_the_log_reader()
+    for number in (signal.SIGTERM, signal.SIGHUP):  # so that the rehearsal ends too
+        if signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, lambda number, _: sys.exit(128 + number))
     with clear_errors():
         options = tyro.cli(Options)
-        require_between("seconds", options.seconds, 1)
+        require_between("seconds", options.seconds, 1, 2 * defaults.HOUR)
+        if sum(map(bool, (options.check, options.rehearse, options.recipe))) > 1:
+            raise RoverError("give only one of --check, --rehearse and --recipe")
         if options.check:
-            approve(options.check, options.check, options.seconds)
-            return
-        require_writable(options.output, ".zip")
-        with staged(options.output) as draft:
-            archive.build(draft)
-            approve(draft, options.output, options.seconds)
-        print(f"Wrote {options.output} ({options.output.stat().st_size:,} bytes).")
+            check(options.check, options.check)
+        elif options.rehearse:
+            approve(options.rehearse, options.rehearse, options.seconds)
+        else:
+            build(options)
 
 
 if __name__ == "__main__":

@@ -1,63 +1,75 @@
-"""Building the ZIP, and the rules for one."""
+"""Writing a ZIP, and checking one by reading alone."""
 
 import io
 import stat
-import tarfile
 import zipfile
-import zlib
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 
 from rover.errors import RoverError
-from rover.submission.dockerfile import Problem, check_dockerfile
+from rover.submission import dockerfile
+from rover.submission.dockerfile import Image, Problem
+from rover.submission.packages import check_imports
+from rover.submission.private import private_part
 
 MAX_BYTES, MAX_UNPACKED_BYTES, MAX_FILES = 32 * 2**20, 128 * 2**20, 512
 AT_ROOT = ("Dockerfile", "train.py", "README.md")
 ARCHIVES = (".zip", ".tar", ".gz", ".tgz", ".bz2", ".xz", ".zst", ".7z", ".rar", ".whl")
+COMPRESSED = (b"\x1f\x8b\x08", b"\xfd7zXZ\0", b"7z\xbc\xaf", b"Rar!\x1a", b"\x28\xb5\x2f\xfd")
 WEIGHTS = (".safetensors", ".pt", ".pth", ".ckpt", ".onnx", ".npz", ".npy", ".pkl", ".h5")
-PACKAGE = Path(__file__).parent.parent
-HOME_ONLY = ("report", "submission", "sim/env.py")
 
 
-def source_files() -> dict[str, Path]:
-    """What the platform needs, by its path in the ZIP."""
-    root = PACKAGE.parent
-    files = {name: root / name for name in ("train.py", "agent.py", "rms.py")}
-    for name in ("Dockerfile", "README.md"):
-        installed = PACKAGE / "submission" / name  # where a wheel carries it
-        files[name] = installed if installed.exists() else root / name
-    for path in PACKAGE.rglob("*.py"):
-        inner = path.relative_to(PACKAGE)
-        hidden = any(part.startswith(".") for part in inner.parts)
-        if not hidden and not any(map(inner.is_relative_to, HOME_ONLY)):
-            files[path.relative_to(root).as_posix()] = path
-    return files
+@dataclass
+class Submission:
+    problems: list[Problem]
+    files: dict[str, bytes] = field(default_factory=dict)
+    image: Image = field(default_factory=Image)
 
 
-def build(path: Path) -> None:
-    """The same sources give the same bytes, whatever their times, modes and line ends."""
+def write(path: Path, files: Mapping[str, bytes]) -> None:
+    """The same files give the same bytes, whatever their times and modes."""
     with zipfile.ZipFile(path, "w") as archive:
-        for name, source in sorted(source_files().items()):
+        for name, content in sorted(files.items()):
             entry = zipfile.ZipInfo(name, date_time=(1980, 1, 1, 0, 0, 0))
             entry.create_system, entry.external_attr = 3, (stat.S_IFREG | 0o644) << 16
-            archive.writestr(
-                entry, source.read_bytes().replace(b"\r\n", b"\n"), zipfile.ZIP_DEFLATED
-            )
+            archive.writestr(entry, content, zipfile.ZIP_DEFLATED)
 
 
-def check(path: Path, name: str) -> list[Problem]:
-    """Every rule that the ZIP at `path`, which the user knows as `name`, breaks."""
+def read(path: Path, name: str) -> Submission:
+    """The ZIP at `path`, which the user knows as `name`, with all that is wrong with it."""
+    if not path.is_file():
+        raise RoverError(f"{name}: {'not a' if path.exists() else 'no such'} file; expected a ZIP")
     if (size := path.stat().st_size) > MAX_BYTES:
-        return [Problem(name, None, f"the ZIP must be at most 32 MiB, but has {size:,} bytes")]
+        rule = f"the ZIP must be at most 32 MiB, but has {size:,} bytes"
+        return Submission([Problem(name, None, rule)])
     try:
         with zipfile.ZipFile(path) as archive:
-            entries = [entry for entry in archive.infolist() if not entry.is_dir()]
+            entries = [one for one in archive.infolist() if not one.filename.endswith(("/", "\\"))]
             if too_big := list(_check_size(name, entries)):
-                return too_big
-            return list(_check_contents(archive, entries))
-    except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
+                return Submission(too_big)
+            contents = [(entry, archive.read(entry)) for entry in entries]
+    except Exception as error:  # each compression method has errors of its own
         raise RoverError(f"{name} cannot be read as a ZIP: {error}") from error
+
+    files, problems = _files(contents)
+    wrappers = [name.removesuffix("train.py") for name in files if name.endswith("/train.py")]
+    if wrappers and not files.keys() & {"Dockerfile", "train.py"}:
+        wrapper = min(wrappers, key=len)
+        rule = "files must be at the ZIP's root: zip this folder's contents"
+        problems.append(Problem(wrapper, None, rule))
+        files = {name.removeprefix(wrapper): content for name, content in files.items()}
+    for name in AT_ROOT:
+        if name not in files:
+            rule = "this file must be at the ZIP's root, and is missing"
+            problems.append(Problem(name, None, rule))
+    if "Dockerfile" not in files:
+        return Submission(problems)
+    image, broken = dockerfile.read(files)
+    if dockerfile.ENTRY_POINT in image.files:
+        broken += check_imports(files, image)
+    return Submission(list(dict.fromkeys(problems + broken)), files, image)
 
 
 def _check_size(name: str, entries: list[zipfile.ZipInfo]) -> Iterator[Problem]:
@@ -67,31 +79,28 @@ def _check_size(name: str, entries: list[zipfile.ZipInfo]) -> Iterator[Problem]:
         yield Problem(name, None, f"the ZIP may unpack to 128 MiB, but holds {size:,} bytes")
 
 
-def _check_contents(archive: zipfile.ZipFile, entries: list[zipfile.ZipInfo]) -> Iterator[Problem]:
-    files = {}
-    for name, count in Counter(entry.filename for entry in entries).items():
-        if count > 1:
-            yield Problem(name, None, f"this name is in the ZIP {count} times")
-    for entry in entries:
-        path = PurePosixPath(entry.filename)
+def _files(contents: list[tuple[zipfile.ZipInfo, bytes]]) -> tuple[dict[str, bytes], list[Problem]]:
+    """The entries by path, and what is wrong with each."""
+    files, problems = {}, []
+    paths = [PurePosixPath(entry.filename.replace("\\", "/")) for entry, _ in contents]
+    counts = Counter([*paths, *{folder for path in paths for folder in path.parents}])
+    if odd := [entry.filename for entry, _ in contents if "\\" in entry.filename]:
+        rule = f"paths must use /, and {len(odd)} here use \\: pack the ZIP with another program"
+        problems.append(Problem(odd[0], None, rule))
+    for path, (entry, content) in zip(paths, contents, strict=True):
+        if counts[path] > 1:
+            problems.append(Problem(str(path), None, "this name is in the ZIP more than once"))
         if path.is_absolute() or ".." in path.parts:
-            yield Problem(entry.filename, None, "paths must stay inside the ZIP")
+            problems.append(Problem(entry.filename, None, "paths must stay inside the ZIP"))
         # The Finder's notes on other files count toward the limits, and are otherwise harmless.
         elif "__MACOSX" not in path.parts and path.name != ".DS_Store":
-            files[str(path)] = content = archive.read(entry)
-            if rule := _broken_by(entry, content):
-                yield Problem(entry.filename, None, rule)
-
-    wrappers = [name.removesuffix("train.py") for name in files if name.endswith("/train.py")]
-    if wrappers and not files.keys() & {"Dockerfile", "train.py"}:
-        wrapper = min(wrappers, key=len)
-        yield Problem(wrapper, None, "files must be at the ZIP's root: zip this folder's contents")
-        files = {name.removeprefix(wrapper): content for name, content in files.items()}
-    for name in AT_ROOT:
-        if name not in files:
-            yield Problem(name, None, "this file must be at the ZIP's root, and is missing")
-    if "Dockerfile" in files:
-        yield from check_dockerfile(files)
+            files[str(path)] = content
+            if broken := _broken_by(entry, content):
+                problems.append(Problem(entry.filename, None, broken))
+            if private := private_part(str(path), content):
+                part, why = private
+                problems.append(Problem(part, None, f"{why}, and the contest would get it", False))
+    return files, problems
 
 
 def _broken_by(entry: zipfile.ZipInfo, content: bytes) -> str | None:
@@ -101,8 +110,9 @@ def _broken_by(entry: zipfile.ZipInfo, content: bytes) -> str | None:
     is_safetensors = content[4:10] == b'\0\0\0\0{"'
     if name.endswith(WEIGHTS) or is_safetensors:
         return "ready-made weights are not allowed"
-    stream = io.BytesIO(content)
-    is_tar = bool(content.strip(b"\0")) and tarfile.is_tarfile(stream)
-    if name.endswith(ARCHIVES) or is_tar or zipfile.is_zipfile(stream):
-        return "nested archives are not allowed"
-    return None
+    is_packed = content.startswith(COMPRESSED) or content[257:263] in (b"ustar\0", b"ustar ")
+    try:
+        is_packed |= zipfile.is_zipfile(io.BytesIO(content))
+    except zipfile.BadZipFile:  # a part of one that spans disks
+        is_packed = True
+    return "nested archives are not allowed" if is_packed or name.endswith(ARCHIVES) else None

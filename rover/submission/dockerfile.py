@@ -1,41 +1,25 @@
-"""The rules for the Dockerfile."""
+"""Reading a Dockerfile: the rules that it breaks, and the image that it would build."""
 
-import fnmatch
 import json
 import posixpath
 import re
 import shlex
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from fnmatch import fnmatchcase
 from itertools import groupby
 from pathlib import PurePosixPath
+from string import Template
 
 ALLOWED = ("RUN", "COPY", "WORKDIR", "ENV", "USER", "CMD", "ENTRYPOINT", "LABEL")
 FORBIDDEN_FLAGS = {"COPY": ("--from",), "RUN": ("--mount", "--security")}
-ENTRY_POINT = "/submission/train.py"
-USER = "10000:10000"
-# Options of pip and apt whose next word is a value, not a package.
-TAKES_VALUE = {
-    *("-i", "--index-url", "--extra-index-url", "-f", "--find-links", "-t", "--target", "--prefix"),
-    *(
-        "-c",
-        "--constraint",
-        "--only-binary",
-        "--no-binary",
-        "--cache-dir",
-        "--timeout",
-        "--retries",
-    ),
-    *(
-        "--root",
-        "--root-user-action",
-        "--progress-bar",
-        "--trusted-host",
-        "--hash",
-        "--python",
-        "-o",
-    ),
-}
+HOME = "/submission"
+ENTRY_POINT = f"{HOME}/train.py"
+# Options of pip and conda whose next word is a value, not a package.
+TAKES_VALUE = re.compile(
+    r"-[cfint]|--((extra-)?index-url|find-links|target|prefix|constraint|(only|no)-binary|cache-dir"
+    r"|timeout|retries|root(-user-action)?|progress-bar|trusted-host|hash|python|channel|name)"
+)
 PINNED = re.compile(r"[\w.\-]+(\[[^]]*\])?\s*===?\s*[\w.+!\-]+\s*(;.*)?")
 
 
@@ -44,9 +28,21 @@ class Problem:
     file: str
     line: int | None
     rule: str
+    fatal: bool = True  # otherwise the user is told, and the ZIP may still pass
 
     def __str__(self) -> str:
         return f"{self.file}{f':{self.line}' if self.line else ''}: {self.rule}"
+
+
+@dataclass
+class Image:
+    """What a Dockerfile adds to `arena-base`, as far as reading it shows."""
+
+    files: dict[str, str] = field(default_factory=dict)  # path in the image -> path in the ZIP
+    environment: dict[str, str] = field(default_factory=dict)
+    pins: dict[str, bool] = field(default_factory=dict)  # pip's, and whether with dependencies
+    has_unknown_modules: bool = False  # it installs some whose names it does not show
+    named: list[str] = field(default_factory=list)  # the sources of its COPY lines
 
 
 @dataclass(frozen=True)
@@ -68,7 +64,9 @@ def _numbered_lines(content: bytes) -> Iterator[tuple[int, str]]:
     return enumerate(map(str.strip, content.decode("utf-8-sig", "replace").splitlines()), start=1)
 
 
-def _parse(content: bytes) -> Iterator[Instruction]:
+def parse(content: bytes) -> Iterator[Instruction]:
+    directives = rb"(\xef\xbb\xbf)?([ \t]*#[ \t]*\w+[ \t]*=.*\n)*?"
+    escape = "`" if re.match(directives + rb"[ \t]*#\s*escape\s*=\s*`", content, re.I) else "\\"
     lines: list[tuple[int, str]] = []
     heredoc_end = None
     for number, text in [*_numbered_lines(content), (0, None)]:
@@ -76,10 +74,10 @@ def _parse(content: bytes) -> Iterator[Instruction]:
             heredoc_end = None if text == heredoc_end else heredoc_end
             continue
         if text and not text.startswith("#"):
-            lines.append((number, text.removesuffix("\\")))
+            lines.append((number, text.removesuffix(escape)))
         elif text is not None:
             continue
-        if lines and not (text and text.endswith("\\")):
+        if lines and not (text and text.endswith(escape)):
             keyword, rest, *_ = [*lines[0][1].split(maxsplit=1), "", ""]
             instruction = Instruction(keyword.upper(), ((lines[0][0], rest), *lines[1:]))
             yield instruction
@@ -87,12 +85,17 @@ def _parse(content: bytes) -> Iterator[Instruction]:
             lines, heredoc_end = [], heredoc and heredoc[1]
 
 
-def check_dockerfile(files: Mapping[str, bytes]) -> Iterator[Problem]:
+def read(files: Mapping[str, bytes]) -> tuple[Image, list[Problem]]:
     """`files` is the build's context, by path."""
+    image = Image()
+    return image, list(_follow(files, image))
+
+
+def _follow(files: Mapping[str, bytes], image: Image) -> Iterator[Problem]:
     for number, text in _numbered_lines(files["Dockerfile"]):
         if re.match(r"#\s*syntax\s*=", text, re.IGNORECASE):
             yield Problem("Dockerfile", number, "a `# syntax` directive is not allowed")
-    instructions = list(_parse(files["Dockerfile"]))
+    instructions = list(parse(files["Dockerfile"]))
     if not instructions:
         yield Problem("Dockerfile", 1, "it must start with `FROM arena-base`")
         return
@@ -102,31 +105,35 @@ def check_dockerfile(files: Mapping[str, bytes]) -> Iterator[Problem]:
     for extra in [item for item in instructions if item.keyword == "FROM"][1:]:
         yield extra.problem("only one stage is allowed, and this FROM starts another")
 
-    copied: dict[str, str] = {}  # path in the image -> path in the ZIP
-    folder = "/"
+    folder, ignoring = "/", _ignore_rules(files.get(".dockerignore", b""))
+    context = [name for name in files if not _is_ignored(name, ignoring)]
     for instruction in instructions:
         yield from _check_form(instruction)
         if "<<" in instruction.text:
             continue
         try:
             if instruction.keyword == "WORKDIR":
-                folder = posixpath.join(folder, instruction.text.strip("\"'"))
+                folder = posixpath.join(folder, *_expanded_words(instruction.text, image))
+            elif instruction.keyword == "ENV":
+                first_word, *rest = words = _expanded_words(instruction.text, image)
+                pairs = words if "=" in first_word else [f"{first_word}={' '.join(rest)}"]
+                image.environment.update(pair.split("=", 1) for pair in pairs)
             elif instruction.keyword == "COPY" and "--from" not in instruction.text:
-                yield from _follow_copy(instruction, folder, files, copied)
+                yield from _follow_copy(instruction, folder, context, image)
             elif instruction.keyword == "RUN":
                 in_image = {
                     name: (source, files[source])
-                    for path, source in copied.items()
+                    for path, source in image.files.items()
                     for name in (path, posixpath.relpath(path, folder))
                 }
-                yield from _check_installs(instruction, in_image)
+                yield from _follow_installs(instruction, in_image, image)
         except ValueError as error:
             yield instruction.problem(f"this instruction cannot be parsed: {error}")
-    if ENTRY_POINT not in copied:
+    if ENTRY_POINT not in image.files:
         yield instructions[-1].problem(f"the Dockerfile must COPY the trainer to {ENTRY_POINT}")
     users = [item for item in instructions if item.keyword == "USER"]
-    if not users or users[-1].text != USER:
-        yield (users or instructions)[-1].problem(f"the build must end as `USER {USER}`")
+    if not users or users[-1].text.partition(":")[0] != "10000":
+        yield (users or instructions)[-1].problem("the build must end as `USER 10000:10000`")
 
 
 def _check_form(instruction: Instruction) -> Iterator[Problem]:
@@ -152,69 +159,99 @@ def _words(text: str) -> list[str]:
     return list(lexer)
 
 
+def _expanded_words(text: str, image: Image) -> list[str]:
+    """With the variables of earlier ENV lines. The base image's own are unknown, and stay."""
+    return [Template(word).safe_substitute(image.environment) for word in _words(text)]
+
+
+def _ignore_rules(content: bytes) -> list[tuple[re.Pattern[str], bool]]:
+    """Each line of a .dockerignore, and whether it excludes."""
+    wildcards, rules = {"**/": "(.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}, []
+    for _, line in _numbered_lines(content):
+        if line and not line.startswith("#"):
+            path = posixpath.normpath(line.removeprefix("!").strip()).lstrip("/")
+            parts = re.findall(r"\*\*/?|\[\^?[\w.]+\]|.", path)
+            pattern = "".join(
+                wildcards.get(part, part if len(part) > 1 else re.escape(part)) for part in parts
+            )
+            rules.append((re.compile(f"{pattern}(/.*)?"), not line.startswith("!")))
+    return rules
+
+
+def _is_ignored(name: str, rules: list[tuple[re.Pattern[str], bool]]) -> bool:
+    return next((ignored for rule, ignored in reversed(rules) if rule.fullmatch(name)), False)
+
+
 def _follow_copy(
-    instruction: Instruction, folder: str, files: Mapping[str, bytes], copied: dict[str, str]
+    instruction: Instruction, folder: str, context: Collection[str], image: Image
 ) -> Iterator[Problem]:
-    *sources, target = _words(re.sub(r"^(--\S+\s+)*", "", instruction.text))
+    *sources, target = _expanded_words(re.sub(r"^(--\S+\s+)*", "", instruction.text), image)
     destination = posixpath.normpath(posixpath.join(folder, target))
-    into_folder = target.endswith(("/", ".")) or destination in (folder, "/submission")
+    into_folder = target.endswith(("/", ".")) or destination in (folder, HOME)
     for source in sources:
-        pattern, found = PurePosixPath(source.lstrip("/")).parts, False
-        for name in files:
+        pattern, found = PurePosixPath(posixpath.normpath(f"/./{source}")).parts[1:], False
+        image.named.append("/".join(pattern))
+        for name in context:
             parts = PurePosixPath(name).parts
-            if len(parts) >= len(pattern) and all(map(fnmatch.fnmatchcase, parts, pattern)):
+            if len(parts) >= len(pattern) and all(map(fnmatchcase, parts, pattern)):
                 below = parts[len(pattern) :] or (parts[-1:] if into_folder else ())
-                copied[posixpath.join(destination, *below)], found = name, True
+                image.files[posixpath.join(destination, *below)], found = name, True
         if not found:
             yield instruction.problem(f"COPY names {source}, which is not in the ZIP", source)
 
 
-def _check_installs(
-    instruction: Instruction, in_image: Mapping[str, tuple[str, bytes]]
+def _follow_installs(
+    instruction: Instruction, in_image: Mapping[str, tuple[str, bytes]], image: Image
 ) -> Iterator[Problem]:
-    for is_separator, group in groupby(
-        _words(instruction.text), lambda word: not word.strip("&|;()")
-    ):
+    words = _expanded_words(instruction.text, image)
+    for is_separator, group in groupby(words, lambda word: not word.strip("&|;()")):
         command = list(group)
         if is_separator or "install" not in command:
             continue
         at = command.index("install")
         programs = " ".join(posixpath.basename(word) for word in command[:at])
         is_pip = bool(re.search(r"\bpip[\d.]*\b", programs))
-        if not is_pip and not re.search(r"\b(apt|apt-get|conda|mamba|micromamba)\b", programs):
-            continue
+        if not is_pip:
+            is_conda = bool(re.search(r"\b(conda|mamba|micromamba)\b", programs))
+            image.has_unknown_modules |= is_conda or any("python3-" in word for word in command)
+            if not is_conda:  # the platform takes apt's packages at any version
+                continue
+        wanted = []  # each package, and where to blame it
         for before, word in zip(command[at:], command[at + 1 :], strict=False):
             if before in ("-r", "--requirement") or word.startswith("--requirement="):
                 name = posixpath.normpath(word.removeprefix("--requirement="))
                 if name in in_image:
-                    yield from _check_requirements(*in_image[name])
+                    wanted += _requirements(*in_image[name])
                 else:
                     yield instruction.problem(f"{name} has not been copied into the image", word)
-            elif before in TAKES_VALUE or re.match(r"-|\d?>", word) or before.endswith(">"):
-                continue
-            elif rule := _broken_by(word) if is_pip else None if "=" in word else _unpinned(word):
-                yield instruction.problem(rule, word)
+            elif not (TAKES_VALUE.fullmatch(before) or re.match(r"-|\d?>", word)):
+                wanted += [] if before.endswith(">") else [(word, instruction.problem("", word))]
+        for package, place in wanted:
+            if rule := _broken_by(package) if is_pip or "=" not in package else None:
+                yield replace(place, rule=rule)
+            if is_pip and re.match(r"\w", package) and not package.endswith(".whl"):
+                image.pins[package] = "--no-deps" not in command
+            else:
+                image.has_unknown_modules = True
 
 
-def _check_requirements(name: str, content: bytes) -> Iterator[Problem]:
+def _requirements(name: str, content: bytes) -> Iterator[tuple[str, Problem]]:
     for number, line in _numbered_lines(content):
         text = re.sub(r"(^|\s)(#|--hash).*|\\$", "", line).strip()
-        if "http://" in text:
-            yield Problem(name, number, "libraries must be installed over HTTPS")
-        elif text and not text.startswith("-") and (rule := _broken_by(text)):
-            yield Problem(name, number, rule)
-
-
-def _unpinned(package: str) -> str:
-    return f"libraries must be installed at exact versions, and {package} is not"
+        if "http://" in text or (text and not text.startswith("-")):
+            yield text, Problem(name, number, "")
 
 
 def _broken_by(requirement: str) -> str | None:
-    """The rule that installing `requirement` with pip would break."""
+    """The rule that installing `requirement` would break."""
     name = re.split(r"[^\w.\-]", requirement)[0].lower()
+    if "http://" in requirement:
+        return "libraries must be installed over HTTPS"
     if name in ("torch", "numpy"):
         return f"the image's {name} must not be replaced"
     if name == "arena":
         return "the `arena` on PyPI is unrelated to the contest's, and would hide it"
     local = requirement.startswith((".", "/")) or requirement.endswith(".whl")
-    return None if local or PINNED.fullmatch(requirement) else _unpinned(requirement)
+    if local or PINNED.fullmatch(requirement):
+        return None
+    return f"libraries must be installed at exact versions, and {requirement} is not"
