@@ -1,53 +1,25 @@
-import importlib.metadata
+"""What reading a ZIP finds."""
+
 import io
 import os
-import re
-import shutil
 import stat
-import subprocess
-import sys
-import tempfile
 import zipfile
-from pathlib import Path
 
 import pytest
-from helpers import PLATFORM, ROOT, load_policy, metrics, run
-from packaging.requirements import Requirement
+from helpers import ROOT, run
+from submissions import FILES, GOOD, write_zip
 
 from rover.errors import RoverError
 from rover.submission import archive
-from rover.submission.__main__ import rehearse
-
-GOOD = "FROM arena-base\nCOPY . /submission\n{}\nUSER 10000:10000\n"
-FILES = {"Dockerfile": GOOD.format(""), "train.py": "", "README.md": ""}
-PINS = dict(re.findall(r"(\w+)==(\S+)", (ROOT / "Dockerfile").read_text()))
-
-
-def write_zip(path, files):
-    with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as packed:
-        for name, content in files.items():
-            packed.writestr(name, content)
-    return path
 
 
 @pytest.fixture
 def problems(tmp_path):
-    return lambda files: list(
-        map(str, archive.check(write_zip(tmp_path / "a.zip", files), "a.zip"))
-    )
+    def of(files, fatal=True, **options):
+        found = archive.read(write_zip(tmp_path / "a.zip", files, **options), "a.zip").problems
+        return [str(problem) for problem in found if problem.fatal == fatal]
 
-
-def test_our_zip_is_reproducible_lean_and_within_the_rules(tmp_path):
-    first, second = tmp_path / "1.zip", tmp_path / "2.zip"
-    archive.build(first)
-    archive.build(second)
-    assert first.read_bytes() == second.read_bytes()
-    assert archive.check(first, "ours") == []
-    entries = zipfile.ZipFile(first).infolist()
-    assert {entry.date_time for entry in entries} == {(1980, 1, 1, 0, 0, 0)}
-    assert not [
-        entry for entry in entries if re.search("tests/|report|benchmark|pyc", entry.filename)
-    ]
+    return of
 
 
 @pytest.mark.parametrize(
@@ -64,7 +36,7 @@ def test_our_zip_is_reproducible_lean_and_within_the_rules(tmp_path):
         ("RUN pip install tqdm", "exact versions"),
         ('RUN ["pip", "install", "tqdm>=4"]', "exact versions"),
         ("RUN true && python3 -m pip install 'tqdm==4.*'", "exact versions"),
-        ("RUN apt-get install -y git", "exact versions"),
+        ("RUN conda install -c conda-forge tqdm", "exact versions"),
         ("RUN pip install -i http://example.com/simple tqdm==4.0", "HTTPS"),
         ("RUN pip install NumPy==2.0.0", "numpy must not be replaced"),
         ("RUN pip install arena==1.0", "unrelated"),
@@ -126,92 +98,111 @@ def test_oversized_zips_are_refused_unread(problems, tmp_path, monkeypatch):
     assert "may hold 512 files" in problems({str(number): "" for number in range(513)})[0]
     assert "may unpack to 128 MiB" in problems({"zeros": bytes(129 * 2**20)})[0]
     os.truncate(tmp_path / "a.zip", 33 * 2**20)
-    assert "at most 32 MiB" in str(archive.check(tmp_path / "a.zip", "a.zip")[0])
+    assert "at most 32 MiB" in str(archive.read(tmp_path / "a.zip", "a.zip").problems[0])
 
 
-def test_a_file_that_is_no_zip_is_refused(policy_file):
-    with pytest.raises(RoverError, match="cannot be read as a ZIP"):
-        archive.check(policy_file, "a.zip")
-
-
-def test_a_rehearsal_fails_if_training_does_or_leaves_no_policy(tmp_path):
-    for script, cause in (("import missing_module", "missing_module"), ("", "no such file")):
-        with pytest.raises(RoverError, match=cause):
-            rehearse(write_zip(tmp_path / "a.zip", FILES | {"train.py": script}), 5)
-
-
-def test_the_command_builds_checks_and_rehearses(tmp_path):
-    flags = ("--output", tmp_path / "entry.zip", "--seconds", 10)
-    printed = run("-m", "rover.submission", *flags, env={"PYTHONPATH": str(PLATFORM)}).stdout
-    assert "ticks on the contest simulator, and a valid policy" in printed
-    assert [path.name for path in tmp_path.iterdir()] == ["entry.zip"]
-
-
-def test_the_dockerfile_pins_the_versions_that_are_tested():
-    assert {name: importlib.metadata.version(name) for name in PINS} == PINS
-
-
-def link_distribution(name, site, with_dependencies):
-    distribution = importlib.metadata.distribution(name)
-    for top in {file.parts[0] for file in distribution.files} - {"..", "__pycache__"}:
-        if not (site / top).exists():
-            (site / top).symlink_to(distribution.locate_file(top))
-    for requirement in map(Requirement, (distribution.requires or []) if with_dependencies else []):
-        if not requirement.marker or requirement.marker.evaluate({"extra": ""}):
-            link_distribution(requirement.name, site, True)
-
-
-@pytest.mark.skipif(
-    os.geteuid() != 0 or not shutil.which("setpriv"), reason="needs root and setpriv"
+@pytest.mark.parametrize(
+    "dockerfile",
+    [
+        GOOD.format("RUN apt-get update && apt-get install -y git"),
+        GOOD.format("").replace("10000:10000", "10000"),
+        "# escape=`\n" + GOOD.format("RUN pip install `\n  tqdm==4.0"),
+        GOOD.format("ENV V=4.0\nRUN pip install tqdm==$V"),
+        "FROM arena-base\nENV APP /submission\nWORKDIR ${APP}\nCOPY ./*.py ./\nUSER 10000",
+    ],
 )
-def test_the_unpacked_zip_trains_as_the_platforms_user_with_the_images_packages():
-    with tempfile.TemporaryDirectory() as temporary:
-        root = Path(temporary)
-        root.chmod(0o755)
-        for name, mode in (("site", 0o755), ("tmp", 0o777), ("output", 0o777)):
-            (root / name).mkdir()
-            (root / name).chmod(mode)
-        archive.build(root / "entry.zip")
-        zipfile.ZipFile(root / "entry.zip").extractall(root / "submission")
-        for name in ("torch", "numpy", *PINS):
-            link_distribution(name, root / "site", with_dependencies=name not in PINS)
-        # The one capability lets it read an interpreter under root's home. It writes nothing more.
-        user = "--reuid 10000 --regid 10000 --clear-groups "
-        user += "--inh-caps +dac_read_search --ambient-caps +dac_read_search"
-        flags = ["--seconds", "15", "--workers", "2", "--slots", "16", "--output", root / "output"]
-        finished = subprocess.run(
-            [
-                shutil.which("setpriv"),
-                *user.split(),
-                sys.executable,
-                "-S",
-                root / "submission" / "train.py",
-                *flags,
-            ],
-            env={"PYTHONPATH": f"{root / 'site'}:{PLATFORM}", "TMPDIR": str(root / "tmp")},
-            cwd="/",
-            capture_output=True,
-            text=True,
-        )
-        assert finished.returncode == 0, finished.stderr
-        assert "Restarting" not in finished.stderr
-        assert (root / "output" / "policy.safetensors").stat().st_uid == 10000
-        assert metrics(root / "output")[-1]["best_score"] > 1
-        load_policy(root / "output")
+def test_what_the_platform_accepts_is_accepted(problems, dockerfile):
+    assert problems(FILES | {"Dockerfile": dockerfile}) == []
 
 
-def test_the_wheel_holds_working_commands(tmp_path, policy_file):
-    run("-m", "hatchling", "build", "--target", "wheel", "--directory", tmp_path)
-    site = tmp_path / "site"
-    run(
-        "-m", "pip", "install", "--no-deps", "--no-index", "--target", site, *tmp_path.glob("*.whl")
-    )
-    outside = {"cwd": tmp_path, "env": {"PYTHONPATH": f"{site}:{PLATFORM}"}}
-    run(site / "bin" / "rover-train", "--seconds", 1, "--output", "run", **outside)
-    assert (
-        "trials 1" in run(site / "bin" / "rover-evaluate", "run", "--trials", 1, **outside).stdout
-    )
-    run("-c", "from rover.submission import archive; archive.build('installed.zip')", **outside)
-    archive.build(tmp_path / "checkout.zip")
-    assert (tmp_path / "installed.zip").read_bytes() == (tmp_path / "checkout.zip").read_bytes()
-    assert (site / "rover" / "report" / "page.html").exists()
+@pytest.mark.parametrize("method", [zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA])
+def test_a_zip_damaged_anywhere_gets_a_message(problems, tmp_path, method):
+    assert problems(FILES, method=method) == []
+    whole, unreadable = write_zip(io.BytesIO(), {"notes": "text" * 9}, method).getvalue(), 0
+    for at in range(len(whole)):
+        (tmp_path / "a.zip").write_bytes(whole[:at] + b"\xff" + whole[at + 1 :])
+        try:
+            assert archive.read(tmp_path / "a.zip", "a.zip").problems
+        except RoverError as error:
+            unreadable += "cannot be read as a ZIP" in str(error)
+    assert unreadable > 20
+
+
+def test_backslashes_and_clashing_names_are_named(problems):
+    (problem,) = problems(FILES | {"train.py": "import pack.part", "pack\\part.py": ""})
+    assert "paths must use /" in problem
+    assert problems(FILES | {"a": "", "a/b": ""}) == ["a: this name is in the ZIP more than once"]
+
+
+def test_secrets_and_history_are_named_but_not_refused_or_shown(problems):
+    token = "ghp_" + "a1" * 18
+    files = FILES | {".git/HEAD": "", ".git/config": "", ".env": "", "x.py": f"\nT = '{token}'"}
+    assert problems(files) == []
+    history, name, text = problems(files, fatal=False)
+    assert history.startswith(".git/: it is a repository's history")
+    assert name.startswith(".env: ")
+    assert text.startswith("x.py: its line 2 looks like a secret") and token not in text
+
+
+@pytest.mark.parametrize(
+    ("files", "expected"),
+    [
+        ({"train.py": "import a", "a.py": "\nimport kiwisolver"}, "a.py:2: this imports kiwi"),
+        ({"train.py": "import importlib\nimportlib.import_module('absent')"}, "imports absent"),
+        ({"train.py": "import p", "p/__init__.py": "from .a import b"}, "p.a, but the ZIP lacks"),
+        ({"train.py": "def f():\n from p import a", "p/__init__.py": ""}, "p.a, but the ZIP lacks"),
+        ({"train.py": "import distutils"}, "imports distutils"),
+        ({"train.py": "import a", "a.py": "\n\ndef"}, "a.py:3: Python cannot read"),
+        ({"train.py": "import a", "a.py": "", ".dockerignore": "*.py\n!train.py"}, "not COPY"),
+        (
+            {"train.py": "import a", "a.py": "", "Dockerfile": GOOD.replace(".", "train.py")},
+            "imports a, but the Dockerfile does not COPY it",
+        ),
+        (
+            {
+                "train.py": "import matplotlib, kiwisolver",
+                "Dockerfile": GOOD.format("RUN pip install --no-deps matplotlib==3.0"),
+            },
+            "imports kiwisolver",
+        ),
+    ],
+)
+def test_an_import_that_the_image_cannot_satisfy_is_refused(problems, files, expected):
+    files = FILES | files
+    (problem,) = problems(files | {"Dockerfile": files["Dockerfile"].format("")})
+    assert expected in problem
+
+
+@pytest.mark.parametrize(
+    ("script", "install"),
+    [
+        ("import os.path, torch.nn, sympy, yaml, arena.protocol, mars_rover_env", ""),
+        ("try:\n import absent\nexcept ImportError:\n pass", ""),
+        ("with suppress(ImportError):\n import absent", ""),
+        ("if TYPE_CHECKING:\n import absent", ""),
+        ("import sys\nsys.path.append('lib')\nimport tool", ""),
+        ("from lib import tool", ""),
+        ("import kiwisolver, PIL", "RUN pip install matplotlib==3.0"),
+    ],
+)
+def test_imports_that_will_do_no_harm_pass_in_silence(problems, script, install):
+    tool = "if __name__ == '__main__':\n import absent"
+    files = FILES | {"train.py": script, "lib/tool.py": tool, "Dockerfile": GOOD.format(install)}
+    assert problems(files) == problems(files, fatal=False) == []
+
+
+def test_an_import_that_may_never_run_is_named_but_not_refused(problems):
+    files = FILES | {"train.py": "def plot():\n import plots", "plots.py": "import matplotlib"}
+    assert problems(files) == []
+    (note,) = problems(files, fatal=False)
+    assert note.startswith("plots.py:1: this may import matplotlib")
+
+
+def test_check_runs_none_of_the_zip_and_rehearse_runs_it(tmp_path):
+    script = f"open({str(tmp_path / 'ran')!r}, 'w'); exit(3)"
+    path = write_zip(tmp_path / "a.zip", FILES | {"train.py": script})
+    assert "keeps every rule" in run("-m", "rover.submission", "--check", path).stdout
+    assert not (tmp_path / "ran").exists()
+    rehearsal = run("-m", "rover.submission", "--rehearse", path, check=False)
+    assert rehearsal.returncode and "exit status 3" in rehearsal.stderr
+    assert (tmp_path / "ran").exists()

@@ -117,7 +117,7 @@ def _follow(files: Mapping[str, bytes], image: Image) -> Iterator[Problem]:
             elif instruction.keyword == "ENV":
                 first_word, *rest = words = _expanded_words(instruction.text, image)
                 pairs = words if "=" in first_word else [f"{first_word}={' '.join(rest)}"]
-                image.environment.update(pair.split("=", 1) for pair in pairs)
+                image.environment.update(pair.partition("=")[::2] for pair in pairs)
             elif instruction.keyword == "COPY" and "--from" not in instruction.text:
                 yield from _follow_copy(instruction, folder, context, image)
             elif instruction.keyword == "RUN":
@@ -216,7 +216,7 @@ def _follow_installs(
             image.has_unknown_modules |= is_conda or any("python3-" in word for word in command)
             if not is_conda:  # the platform takes apt's packages at any version
                 continue
-        wanted = []  # each package, and where to blame it
+        wanted: list[tuple[str, Problem]] = []  # each package, and where to blame it
         for before, word in zip(command[at:], command[at + 1 :], strict=False):
             if before in ("-r", "--requirement") or word.startswith("--requirement="):
                 name = posixpath.normpath(word.removeprefix("--requirement="))

@@ -5,9 +5,9 @@ import os
 import re
 import signal
 import subprocess
-import sys
 import tempfile
 import threading
+import venv
 from collections import deque
 from contextlib import suppress
 from pathlib import Path
@@ -27,20 +27,22 @@ PATIENCE_SECONDS = 900.0
 INHERITED = ("PATH", "LD_LIBRARY_PATH", "LANG", "LC_ALL", "CUDA_VISIBLE_DEVICES")
 # On the platform a run outlasts any fault by restarting. Only silence may be this machine's doing.
 FAULT = re.compile(r"Restarting from the last good state, since (?!the workers fell silent)")
+NOT_BETTER = "this run learned nothing in"  # `_judge` decides whether that matters
 WORTH_SHOWING = re.compile(r"Training on|The simulators agree|.*FAILED")
 
 
 def lay_out(submission: Submission, root: Path) -> dict[str, str]:
-    """Make `root` stand for the image. Returns the environment for `python -S` in it."""
+    """Make `root` stand for the image. Returns an environment whose `python` is the image's."""
     for path, name in submission.image.files.items():
         (target := root / path.lstrip("/")).parent.mkdir(parents=True, exist_ok=True)
         target.write_bytes(submission.files[name])
     for folder, *_ in os.walk(root / HOME.lstrip("/")):
         os.chmod(folder, 0o555)
 
-    site, packages = root / "site-packages", packages_of(submission.image)
-    for folder in ("site-packages", "tmp", "output"):
+    for folder in ("tmp", "output"):
         (root / folder).mkdir(exist_ok=True)
+    venv.create(root / "venv", symlinks=True)
+    (site,), packages = root.glob("venv/lib/*/site-packages"), packages_of(submission.image)
     linked = set(packages.records)
     for spec in filter(None, map(importlib.util.find_spec, packages.modules)):
         linked.add(Path(next(iter(spec.submodule_search_locations or [str(spec.origin)]))))
@@ -55,7 +57,7 @@ def lay_out(submission: Submission, root: Path) -> dict[str, str]:
     return {
         **{name: os.environ[name] for name in INHERITED if name in os.environ},
         **own,
-        "PYTHONPATH": os.pathsep.join(filter(None, (own.get("PYTHONPATH"), str(site)))),
+        "PATH": os.pathsep.join((str(root / "venv" / "bin"), *os.get_exec_path())),
         "HOME": str(root / "absent"),
         "TMPDIR": str(root / "tmp"),
         "NUMBA_CACHE_DIR": str(root / "tmp" / "kernels"),
@@ -77,11 +79,11 @@ def rehearse(submission: Submission, seconds: float | None) -> list[str]:
             flags = [f"--ticks={ticks}", f"--workers={min(2, usable_cores())}"]
         else:  # a train.py that cannot be told to act as on the platform
             ticks, limit, flags = 1, seconds or TIMED_SECONDS, [f"--output={root / 'output'}"]
-        command = [sys.executable, "-S", f"{root}{ENTRY_POINT}", f"--seconds={limit}", *flags]
+        command = ["python", f"{root}{ENTRY_POINT}", f"--seconds={limit}", *flags]
         log: deque[str] = deque(maxlen=200)
         try:
             _run(command, root / "tmp", environment, limit, log)
-            result = _judge(root / "output", ticks)
+            result = _judge(root / "output", ticks, bool(log) and NOT_BETTER in log[-1])
         except RoverError as error:
             text = "\n".join((f"the rehearsal failed: {error}", *notes, *list(log)[-30:]))
             raise RoverError(text.replace(temporary, "")) from error
@@ -112,7 +114,7 @@ def _run(
                 log.append(line.rstrip())
                 if FAULT.match(line):
                     raise RoverError("training broke down")
-            if status := process.wait():
+            if (status := process.wait()) and not (log and NOT_BETTER in log[-1]):
                 overran = timer.finished.is_set()
                 raise RoverError(f"it overran {limit:g} s" if overran else f"exit status {status}")
         finally:
@@ -120,7 +122,7 @@ def _run(
             kill()
 
 
-def _judge(output: Path, ticks: float) -> str:
+def _judge(output: Path, ticks: float, is_untrained: bool) -> str:
     from rover import weights  # loads torch, which a refusal need not wait for
     from rover.training.run.logger import METRICS_NAME, read_metrics
 
@@ -129,4 +131,14 @@ def _judge(output: Path, ticks: float) -> str:
     last = [{"ticks": 0}, *read_metrics(output / METRICS_NAME)][-1]
     if last["ticks"] < ticks:
         raise RoverError(f"it ended after {last['ticks']:,} ticks")
-    return f"{last['ticks']:,} ticks on the {last.get('simulator')} simulator, and a valid policy."
+    trained = f"{last['ticks']:,} ticks on the {last.get('simulator')} simulator"
+    if not is_untrained:
+        return f"{trained}, and a valid policy."
+    # With high learning rates, a sound recipe gets worse before it gets better.
+    new, first = (last.get(name) or 0.0 for name in ("argmax_score", "best_score"))
+    if new >= first:
+        raise RoverError("training did not change the policy")
+    return (
+        f"{trained}, and a valid policy. It holds the first weights ({first:.0f} m), which "
+        f"the trained ones ({new:.0f} m) had yet to beat; --seconds 30 shows whether they do."
+    )

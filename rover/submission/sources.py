@@ -38,7 +38,8 @@ def gather(root: Path = rover.SCRIPTS) -> tuple[dict[str, bytes], list[str]]:
     wanted |= {name: Need.CERTAIN for name in image.named if name in wanted}
     ignored = _ignored(root, wanted)
 
-    files, notes, room = {}, [], MAX_UNPACKED_BYTES
+    files: dict[str, bytes] = {}
+    notes, room = [], MAX_UNPACKED_BYTES
     for name, need in sorted(wanted.items()):
         path, reason = locate(name), None
         if not is_installed and path.resolve() != root.resolve() / name:

@@ -1,0 +1,52 @@
+import re
+import tomllib
+
+import pytest
+from helpers import PLATFORM, ROOT, run
+from submissions import write_files
+
+from rover.submission import archive, sources
+
+SCRIPTS = ("agent", "evaluate", "rms", "train")
+
+
+@pytest.fixture(scope="module")
+def site(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("wheel")
+    run("-m", "hatchling", "build", "--target", "wheel", "--directory", folder)
+    flags = ("--no-deps", "--no-index", "--target", folder / "site")
+    run("-m", "pip", "install", *flags, *folder.glob("*.whl"))
+    return folder / "site"
+
+
+def test_it_installs_one_package_and_a_command_for_each_verb(site):
+    assert {path.name for path in site.iterdir() if path.suffix != ".dist-info"} == {"bin", "rover"}
+    assert (site / "rover" / "report" / "page.html").exists()
+    verbs = set(re.findall(r"^  (\w+)\) ", (ROOT / "run").read_text(), re.M)) - {"test", "python"}
+    commands = {f"rover-{verb}".replace("submit", "submission") for verb in verbs}
+    assert {path.name for path in (site / "bin").iterdir()} == commands
+
+
+def test_it_trains_and_evaluates_beside_other_modules_of_the_same_names(site, tmp_path):
+    write_files(tmp_path, {f"{name}.py": "exit('not ours')" for name in SCRIPTS})
+    outside = {"cwd": tmp_path, "env": {"PYTHONPATH": f"{tmp_path}:{site}:{PLATFORM}"}}
+    flags = ("--ticks", 1e4, "--slots", 8, "--workers", 1, "--invented", 0, "--output", "run")
+    run(site / "bin" / "rover-train", *flags, **outside)
+    scored = run(site / "bin" / "rover-evaluate", "run", "--trials", 1, **outside)
+    assert "trials 1" in scored.stdout
+
+
+def test_a_program_keeps_its_own_modules_and_packs_the_checkouts_zip(site, tmp_path):
+    write_files(tmp_path, {f"{name}.py": "THEIRS = True" for name in SCRIPTS})
+    entries = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["scripts"]
+    program = f"""
+import agent, pkgutil, rover.weights, evaluate, rms, train
+assert agent.THEIRS and evaluate.THEIRS and rms.THEIRS and train.THEIRS
+assert all(callable(pkgutil.resolve_name(entry)) for entry in {list(entries.values())})
+assert sorted(path.stem for path in rover.SCRIPTS.glob("*.py")) == {list(SCRIPTS)}
+from rover.submission import archive, sources
+archive.write("installed.zip", sources.gather()[0])
+"""
+    run("-c", program, cwd=tmp_path, env={"PYTHONPATH": str(site)})
+    archive.write(tmp_path / "checkout.zip", sources.gather()[0])
+    assert (tmp_path / "installed.zip").read_bytes() == (tmp_path / "checkout.zip").read_bytes()
