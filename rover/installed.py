@@ -1,16 +1,31 @@
-"""In the installed package, `agent` and `rms` mean ours to our modules, and to no one else.
+"""The four scripts in the installed package, which keeps them in `rover/scripts/`.
 
-The wheel keeps them in `rover/scripts/`. Putting that folder on `sys.path` would hide a program's
-own agent.py, and the `evaluate` package, from any program that imports rover.
+`agent` and `rms` mean ours to our modules, and to no one else. Putting their folder on `sys.path`
+would hide a program's own agent.py, and the `evaluate` package, once it had imported rover.
 """
 
 import builtins
 import importlib
+import os
 import sys
 from collections.abc import Sequence
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from types import ModuleType
 from typing import Any
+
+import rover
+
+
+def train() -> None:
+    _become("train.py")
+
+
+def evaluate() -> None:
+    _become("evaluate.py")
+
+
+def _become(script: str) -> None:
+    os.execv(sys.executable, [sys.executable, str(rover.SCRIPTS / script), *sys.argv[1:]])
 
 
 def _import(name: str, *arguments: Any, **options: Any) -> ModuleType:

@@ -2,6 +2,7 @@
 
 import signal
 import sys
+import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -55,9 +56,11 @@ def build(options: Options) -> None:
     files |= recipe_file
     own = [name for name in sorted(files) if not name.startswith("rover/")]
     print(f"Packing {', '.join(own)} and {len(files) - len(own)} files of rover/.")
-    with staged(options.output) as draft:
-        archive.write(draft, files)
-        approve(draft, options.output, options.seconds)
+    with tempfile.NamedTemporaryFile() as candidate:  # its own, in case another build is running
+        archive.write(Path(candidate.name), files)
+        approve(Path(candidate.name), options.output, options.seconds)
+        with staged(options.output) as draft:
+            draft.write_bytes(candidate.read())
     print(f"Wrote {options.output} ({options.output.stat().st_size:,} bytes).")
 
 
