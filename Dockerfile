@@ -34,11 +34,10 @@ USER 10000:10000
 # Fails where this edition of the contest would not score our file.
 RUN python -c "from rover import contest, errors; errors.clear_errors()(contest.check_edition)()"
 
-# A rehearsal, so that what would fail the hour's run fails the build instead. It must train and
-# score a policy, but so short a run need not beat its first weights. It leaves nothing behind.
+# A rehearsal, so that what would fail the hour's run fails the build instead. Its budget is
+# in ticks, so a slow machine only makes it longer. It leaves nothing behind.
 RUN export TMPDIR="$(mktemp -d)" \
     && export ROVER_PLATFORM_OUTPUT="$TMPDIR/output" \
     && mkdir "$ROVER_PLATFORM_OUTPUT" \
-    && { python /submission/train.py --simulator contest --ticks 1e6 --seconds 900 \
-        || grep -qs '"best_score": [0-9]' "$ROVER_PLATFORM_OUTPUT/metrics.jsonl"; } \
+    && python /submission/train.py --simulator contest --ticks 1e6 --seconds 900 \
     && rm -rf "$TMPDIR" "$NUMBA_CACHE_DIR"

@@ -19,7 +19,7 @@ from tqdm import tqdm
 from rover import worlds
 from rover.courses import Courses, SimulatorName, choose_simulator
 from rover.errors import RoverError, clear_errors, require_between
-from rover.report.inputs import policy_file
+from rover.files import policy_file
 from rover.statistics import Estimate
 
 QUANTILES = (0.0, 0.1, 0.25, 0.5, 0.75, 0.9, 1.0)

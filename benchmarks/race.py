@@ -71,7 +71,7 @@ def run_ours(folder: Path, seed: int, times: list[float]) -> list[Snapshot]:
                 snapshots.append((saved.seconds, saved.ticks, weights.Policy.of(saved.state)))
         run.result()
     ticks = read_metrics(folder / METRICS_NAME)[-1]["ticks"]
-    snapshots.append((times[-1], ticks, weights.load(weights.locate(folder), simulator.spec)))
+    snapshots.append((times[-1], ticks, weights.load(folder, simulator.spec)))
     return [(seconds, ticks, partial(PolicyDriver, policy)) for seconds, ticks, policy in snapshots]
 
 

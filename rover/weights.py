@@ -19,7 +19,7 @@ from agent import Agent
 from rms import RunningMeanStd
 from rover import contest, rules
 from rover.errors import RoverError
-from rover.files import staged
+from rover.files import policy_file, staged
 from rover.processes import isolated
 from rover.simulator import Spec
 
@@ -70,20 +70,13 @@ class Policy:
         return Policy.of(arrays)
 
 
-def locate(path: Path) -> Path:
-    """A run's folder stands for the policy in it."""
-    return path / rules.POLICY_NAME if path.is_dir() else path
-
-
 def load(path: Path, spec: Spec) -> Policy:
     return Policy.of(read(path, spec.obs_dim, spec.action_dim))
 
 
 def read(path: Path, obs_dim: int, action_dim: int) -> Arrays:
-    """A weights file's arrays, or a `RoverError` that names the first rule it breaks."""
-    if not path.is_file():
-        cause = "not a file" if path.exists() else "no such file"
-        raise RoverError(f"{path}: {cause}; expected a weights file such as {rules.POLICY_NAME}")
+    """The arrays of a weights file or a run's, or a `RoverError` that names the rule it breaks."""
+    path = policy_file(path)
     try:
         if (size := path.stat().st_size) > rules.MAX_POLICY_BYTES:
             raise ValueError(f"it must be at most 4 MiB, but has {size:,} bytes")

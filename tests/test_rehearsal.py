@@ -56,20 +56,19 @@ def test_a_rehearsal_sees_no_more_than_the_image_will(tmp_path, monkeypatch, scr
         rehearse_script(tmp_path, script, **{"a.csv": "", ".dockerignore": "*.csv"})
 
 
-def test_a_rehearsal_tells_an_early_dip_from_no_training(tmp_path, policy_file):
-    def ending(**line):
-        line = {"seconds": 1, "ticks": 10**6, "best_score": 80} | line
+def test_a_rehearsal_that_ends_early_or_in_an_error_fails(tmp_path, policy_file):
+    def ending(ticks, status):
         return f"""import os, shutil
 os.chdir(os.environ["ROVER_PLATFORM_OUTPUT"])
 shutil.copy({str(policy_file)!r}, ".")
-open("metrics.jsonl", "w").write({json.dumps(line)!r})
-exit("error: this run learned nothing in 1,000,000 ticks")"""
+open("metrics.jsonl", "w").write({json.dumps({"seconds": 1, "ticks": ticks})!r})
+exit({status!r})"""
 
-    assert "(20 m) had yet to beat" in rehearse_script(tmp_path, ending(argmax_score=20))[0]
-    with pytest.raises(RoverError, match="did not change the policy"):
-        rehearse_script(tmp_path, ending(argmax_score=80))
+    assert "a valid policy" in rehearse_script(tmp_path, ending(10**6, 0))[0]
+    with pytest.raises(RoverError, match="learned nothing"):
+        rehearse_script(tmp_path, ending(10**6, "error: this run learned nothing"))
     with pytest.raises(RoverError, match="ended after 5 ticks"):
-        rehearse_script(tmp_path, ending(argmax_score=20, ticks=5))
+        rehearse_script(tmp_path, ending(5, 0))
 
 
 def test_a_signal_ends_the_rehearsal_too(tmp_path):

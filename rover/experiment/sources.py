@@ -5,12 +5,11 @@ import hashlib
 import importlib.metadata
 import json
 import os
-from collections.abc import Iterator
-from functools import cache
 from pathlib import Path
 
 import rover
 from rover.errors import RoverError
+from rover.imports import reach
 
 LIBRARIES = ("numba", "numpy", "torch")
 
@@ -36,15 +35,15 @@ class Sources:
 
     def of_script(self, script: str) -> dict[str, str]:
         """A digest for each file that it can import, and the versions of the libraries."""
-        found = {name: importlib.metadata.version(name) for name in LIBRARIES}
-        waiting, tried = [Path(script)], set()
-        while waiting:
-            if (name := waiting.pop()) not in tried:
-                tried.add(name)
-                for path in [root / name for root in self._roots if (root / name).is_file()][:1]:
-                    found[str(name)] = self.of_file(path)
-                    waiting += _imports(_parse(path, _stamp(path)), name)
-        return found
+        versions = {name: importlib.metadata.version(name) for name in LIBRARIES}
+
+        def locate(name: str) -> Path:
+            return next((root / name for root in self._roots if (root / name).is_file()), Path())
+
+        def read(name: str) -> bytes | None:
+            return locate(name).read_bytes() if locate(name).is_file() else None
+
+        return versions | {name: self.of_file(locate(name)) for name in reach(read, script).files}
 
     def require_unchanged(self) -> None:
         for path, (stamp, meaning) in self._seen.items():
@@ -66,27 +65,8 @@ def _stamp(path: Path) -> object:
 
 def _meaning(path: Path) -> str:
     """Comments and layout do not count in Python."""
-    return digest(
-        ast.dump(_parse(path, _stamp(path))) if path.suffix == ".py" else path.read_bytes()
-    )
-
-
-@cache
-def _parse(path: Path, stamp: object) -> ast.Module:
+    content = path.read_bytes()
     try:
-        return ast.parse(path.read_bytes())
+        return digest(ast.dump(ast.parse(content)) if path.suffix == ".py" else content)
     except (SyntaxError, ValueError) as error:
         raise RoverError(f"{path} is not valid Python: {error}") from error
-
-
-def _imports(tree: ast.Module, name: Path) -> Iterator[Path]:
-    """Each file, from a root, that an import could load. `modulefinder` fails on plain folders."""
-    for node in ast.walk(tree):
-        if isinstance(node, ast.Import | ast.ImportFrom):
-            base: tuple[str, ...] = ()
-            if isinstance(node, ast.ImportFrom):
-                base = (*name.parts[: -node.level], *(node.module or "").split("."))
-            for alias in node.names:
-                module = Path(*base, *alias.name.split("."))
-                for part in (module, *module.parents[:-1]):
-                    yield from (part.with_suffix(".py"), part / "__init__.py")

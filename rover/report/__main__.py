@@ -16,9 +16,8 @@ import tyro
 from rover import worlds
 from rover.courses import Courses, SimulatorName, choose_simulator
 from rover.errors import clear_errors, require_between
-from rover.files import require_writable, staged
+from rover.files import policy_file, require_writable, staged
 from rover.processes import parallel_map
-from rover.report.inputs import policy_file
 from rover.training.run.logger import METRICS_NAME, read_metrics
 
 MAX_TRIALS = 50_000  # every trial's path is kept, at about 10 kB each

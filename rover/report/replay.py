@@ -13,8 +13,7 @@ import tyro
 
 from rover import rules, worlds
 from rover.errors import RoverError, clear_errors, require_between
-from rover.files import require_writable, staged
-from rover.report.inputs import policy_file
+from rover.files import policy_file, require_writable, staged
 from rover.sim.core import EmbeddedSimulator
 from rover.sim.splits import pool_of
 

@@ -11,8 +11,8 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
 from rover import contest
+from rover.imports import Import, Need, reach, source_of
 from rover.submission.dockerfile import HOME, Image, Problem
-from rover.submission.imports import Import, Need, reach, source_of
 
 BASE = {"torch": "torch", "numpy": "numpy", "gymnasium": "gymnasium", "pyyaml": "yaml"}
 CONTEST = {name.split(".")[0] for name in (contest.SIMULATOR, contest.STARTER, contest.PROTOCOL)}

@@ -27,7 +27,6 @@ PATIENCE_SECONDS = 900.0
 INHERITED = ("PATH", "LD_LIBRARY_PATH", "LANG", "LC_ALL", "CUDA_VISIBLE_DEVICES")
 # On the platform a run outlasts any fault by restarting. Only silence may be this machine's doing.
 FAULT = re.compile(r"Restarting from the last good state, since (?!the workers fell silent)")
-NOT_BETTER = "this run learned nothing in"  # `_judge` decides whether that matters
 WORTH_SHOWING = re.compile(r"Training on|The simulators agree|.*FAILED")
 
 
@@ -83,7 +82,7 @@ def rehearse(submission: Submission, seconds: float | None) -> list[str]:
         log: deque[str] = deque(maxlen=200)
         try:
             _run(command, root / "tmp", environment, limit, log)
-            result = _judge(root / "output", ticks, bool(log) and NOT_BETTER in log[-1])
+            result = _judge(root / "output", ticks)
         except RoverError as error:
             text = "\n".join((f"the rehearsal failed: {error}", *notes, *list(log)[-30:]))
             raise RoverError(text.replace(temporary, "")) from error
@@ -114,7 +113,7 @@ def _run(
                 log.append(line.rstrip())
                 if FAULT.match(line):
                     raise RoverError("training broke down")
-            if (status := process.wait()) and not (log and NOT_BETTER in log[-1]):
+            if status := process.wait():
                 overran = timer.finished.is_set()
                 raise RoverError(f"it overran {limit:g} s" if overran else f"exit status {status}")
         finally:
@@ -122,7 +121,7 @@ def _run(
             kill()
 
 
-def _judge(output: Path, ticks: float, is_untrained: bool) -> str:
+def _judge(output: Path, ticks: float) -> str:
     from rover import weights  # loads torch, which a refusal need not wait for
     from rover.training.run.logger import METRICS_NAME, read_metrics
 
@@ -131,14 +130,4 @@ def _judge(output: Path, ticks: float, is_untrained: bool) -> str:
     last = [{"ticks": 0}, *read_metrics(output / METRICS_NAME)][-1]
     if last["ticks"] < ticks:
         raise RoverError(f"it ended after {last['ticks']:,} ticks")
-    trained = f"{last['ticks']:,} ticks on the {last.get('simulator')} simulator"
-    if not is_untrained:
-        return f"{trained}, and a valid policy."
-    # With high learning rates, a sound recipe gets worse before it gets better.
-    new, first = (last.get(name) or 0.0 for name in ("argmax_score", "best_score"))
-    if new >= first:
-        raise RoverError("training did not change the policy")
-    return (
-        f"{trained}, and a valid policy. It holds the first weights ({first:.0f} m), which "
-        f"the trained ones ({new:.0f} m) had yet to beat; --seconds 30 shows whether they do."
-    )
+    return f"{last['ticks']:,} ticks on the {last.get('simulator')} simulator, and a valid policy."

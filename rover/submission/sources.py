@@ -8,9 +8,9 @@ from pathlib import Path
 
 import rover
 from rover.errors import RoverError
+from rover.imports import Need, reach
 from rover.submission import dockerfile
 from rover.submission.archive import AT_ROOT, MAX_FILES, MAX_UNPACKED_BYTES
-from rover.submission.imports import Need, reach
 from rover.submission.private import private_part
 
 TEXT = (".py", ".md", "Dockerfile")  # the same in the ZIP, whatever a checkout's line ends

@@ -145,8 +145,8 @@ def new_job(
                 )
         start = resumed
     elif settings.init:
-        path = weights.locate(settings.init)
-        state = distributed.from_leader(partial(weights.read, path, spec.obs_dim, spec.action_dim))
+        read = partial(weights.read, settings.init, spec.obs_dim, spec.action_dim)
+        state = distributed.from_leader(read)
         start = Checkpoint(state, {}, kept=Kept.PROVEN)
     else:
         start = Checkpoint({}, {})

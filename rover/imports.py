@@ -1,4 +1,4 @@
-"""Everything that train.py can import, found by reading the code and running none of it."""
+"""Everything that a script can import, found by reading the code and running none of it."""
 
 import ast
 import re
@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
 
-Read = Callable[[str], bytes | None]  # by path from train.py's folder
+Read = Callable[[str], bytes | None]  # by path from the script's folder
 IMAGE_PYTHON = (3, 12)
 _CATCHES = re.compile(r"\b(ImportError|ModuleNotFoundError|(Base)?Exception)\b")
 
@@ -35,9 +35,9 @@ class Reach:
     unreadable: dict[str, SyntaxError] = field(default_factory=dict)
 
 
-def reach(read: Read) -> Reach:
-    """Follow the imports from train.py. A module is needed no more than the way to it is."""
-    found, waiting = Reach(), [("train.py", Need.CERTAIN)]
+def reach(read: Read, script: str = "train.py") -> Reach:
+    """Follow the imports from `script`. A module is needed no more than the way to it is."""
+    found, waiting = Reach(), [(script, Need.CERTAIN)]
     while waiting:
         waiting.sort(key=lambda item: item[1])  # so that a file is first met at its greatest need
         file, need = waiting.pop()
