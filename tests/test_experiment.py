@@ -54,7 +54,7 @@ if settings.epochs == 4 and not settings.resume:
     replace(saved, ticks=saved.tick_budget + 5).save(path)
     Path(reward.__file__).write_text("BONUS = 1000")
     time.sleep(60)
-replace(saved, ticks=saved.tick_budget + 9, finished=True, proven=learns).save(path)
+replace(saved, ticks=saved.tick_budget + 9, finished=True, kept=Kept.PROVEN if learns else Kept.UNPROVEN).save(path)
 safetensors.numpy.save_file(saved.state, settings.output / "policy.safetensors")
 lines = [{"seconds": n, "ticks": n * 10**6, "score": skill * n / 2} for n in (1, 2)]
 (settings.output / "metrics.jsonl").write_text("\\n".join(map(json.dumps, lines)))

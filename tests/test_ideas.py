@@ -4,10 +4,10 @@ import re
 import shutil
 
 import pytest
+from safetensors.numpy import load_file
 from helpers import PLATFORM, ROOT, load_policy, metrics, run
 
 from rover.sim import kernel
-from rover.training.run.checkpoint import Checkpoint
 
 SPY = """
 import sys, train
@@ -61,7 +61,7 @@ def test_a_curriculum_a_biome_and_an_auxiliary_loss_all_take_part(project, tmp_p
     assert 15 <= int(first[2]) <= 35
     assert (int(first[3]), int(last[3]) > 15) == (0, True)
     assert metrics(tmp_path / "run")[0]["foresight_loss"] > 0
-    assert "foresight.weight" in Checkpoint.load(tmp_path / "run/checkpoint.safetensors").state
+    assert "foresight.weight" in load_file(tmp_path / "run/checkpoint.safetensors")
     load_policy(tmp_path / "run")
 
 

@@ -54,7 +54,7 @@ def plans(device: str, cores: int, simulators: Simulators) -> list[Plan]:
 
 
 def supervise(work: Work, job: Job, choices: list[Plan]) -> None:
-    """Run `work` until it finishes. Just after its deadline it is killed, and the last export stands.
+    """Run `work` until it finishes. Past the deadline it is killed, and the last export stands.
 
     A plan that fails twice in quick succession gives way to the next, and the last to the first.
     """
