@@ -1,4 +1,7 @@
-"""The embedded simulator against recordings and scores from the contest's."""
+"""The embedded simulator against recordings and scores from the contest's.
+
+The tests that take `reference` need the whole recordings. The others hold a few of their figures.
+"""
 
 import json
 from functools import partial
@@ -9,17 +12,19 @@ from helpers import EMBEDDED
 from test_physics import Rig
 
 from benchmarks.drivers import scripted
-from rover import weights, worlds
+from rover import rules, weights, worlds
 from rover.scoring import PolicyDriver, play
 from rover.sim.biomes import KNOWN
 from rover.sim.core import EmbeddedSimulator
 from rover.sim.drivers import SCRIPTS
+from rover.sim.sensors import Sensor
 from rover.training.agreement import profile
 
 WORLDS = worlds.draw(worlds.REPORT, 0, 512)
 SMOOTH = ("idle", "upshifts", "awd", "brake")
 # These sit at first gear's top speed, where thrust chatters and rounding errors grow.
 CHATTERING = ("gas_first", "front_drive", "stall_restart", "panel", "heater", "lidar", "tilt")
+CLIMATE = {"ambient": -62.22037, "transfer": 0.9120366, "solar": 1.2526755}  # of the recordings
 
 
 def assert_agrees(scores, mean, sd, trials):
@@ -27,11 +32,31 @@ def assert_agrees(scores, mean, sd, trials):
     assert abs(scores.mean() - mean) <= max(0.05 * mean, 3 * error)
 
 
+@pytest.mark.parametrize(
+    ("decisions", "x", "battery", "temperature"),
+    [
+        ({0: 10, 13: 2, 1: 8, 5: 55}, 44.998, 56.876, 13.775),  # both wheels, up to eighth gear
+        ({0: 10, 1: 8, 5: 57}, 18.969, 58.338, 11.974),  # the rear wheel, up to a stall
+        ({0: 10, 15: 30, 16: 35}, 9.184, 57.849, 31.828),  # the heater
+    ],
+)
+def test_flat_ground_runs_end_where_the_contests_do(decisions, x, battery, temperature):
+    rig = Rig(settle=0, **CLIMATE)
+    for macro in np.repeat(list(decisions), list(decisions.values())):
+        rig.hold(rules.MACROS[macro]).hold(rules.MACROS[macro] & ~rules.ONE_SHOT, 7)
+    found = rig.obs[[Sensor.X, Sensor.BATTERY, Sensor.TEMPERATURE]] * (800, 75, 120)
+    assert found == pytest.approx((x, battery, temperature), abs=0.005)
+
+
+@pytest.mark.parametrize(("name", "mean", "sd"), [("gas", 77.9, 47.9), ("best", 170.1, 81.1)])
+def test_two_scripts_score_as_they_did_in_1024_of_the_contests_trials(name, mean, sd):
+    assert_agrees(play(partial(scripted, name), EMBEDDED, WORLDS), mean, sd, 1024)
+
+
 @pytest.mark.parametrize("name", SMOOTH + CHATTERING)
 def test_flat_ground_runs_match_the_recordings(reference, name):
     flat = np.load(reference / "flat.npz")
-    rig = Rig(settle=1, **{key: float(flat[key]) for key in ("ambient", "transfer", "solar")})
-    rig.simulator.reset_at(0, 1, True, rig.obs)
+    rig = Rig(settle=0, **CLIMATE)
     obs, rewards = [rig.obs.copy()], []
     for word in flat[f"{name}_controls"]:
         rewards.append(rig.hold(word).reward)
@@ -46,7 +71,7 @@ def test_flat_ground_runs_match_the_recordings(reference, name):
     assert np.abs(error.mean(axis=0)).max() < 0.003
 
 
-@pytest.mark.parametrize("name", SCRIPTS)
+@pytest.mark.parametrize("name", sorted(SCRIPTS.keys() - {"gas", "best"}))
 def test_scripted_drivers_score_as_in_the_contest(reference, name):
     expected = json.loads((reference / "drivers.json").read_text())[name]
     scores = play(partial(scripted, name), EMBEDDED, WORLDS)
@@ -61,7 +86,7 @@ def test_each_biome_alone_scores_as_in_the_contest(reference, biome):
 
 
 def test_the_reference_policy_scores_as_in_the_contest(reference):
-    policy = weights.load(reference / "policy.safetensors", 148, 19)
+    policy = weights.load(reference / "policy.safetensors", EMBEDDED(1).spec)
     assert_agrees(play(partial(PolicyDriver, policy), EMBEDDED, WORLDS), 222, 88, 4096)
 
 

@@ -1,22 +1,28 @@
 """The simulator on its own terms. `test_fidelity.py` compares it with the contest's."""
 
+import ast
 import math
+import resource
+import shutil
+import sys
 from dataclasses import replace
+from importlib import import_module, util
+from pathlib import Path
 
-import gymnasium
+import numba
 import numpy as np
 import pytest
-from gymnasium.utils.env_checker import check_env
 from helpers import EMBEDDED
 from hypothesis import given
 from hypothesis import strategies as st
 from numba import njit
+from numba.extending import is_jitted
 
 from rover import rules
 from rover.rules import Control
-from rover.sim import biome, body, formula, terrain
+from rover.sim import biome, body, formula, kernel
 from rover.sim.biome import Clock, Effect, Phase
-from rover.sim.biomes import ANCHORS, FIRM, GAPS, KNOWN, SAND, TRAINING, WATER
+from rover.sim.biomes import ANCHORS, FIRM, GAPS, ICE, KNOWN, SAND, TRAINING, WATER
 from rover.sim.core import EmbeddedSimulator
 from rover.sim.formula import Shape, Signal
 from rover.sim.invent import invent
@@ -25,28 +31,25 @@ from rover.sim.splits import FOLDS, pool_of
 from rover.sim.state import Ending
 from rover.trials import TrialRunner
 
-ENV = "rover.sim.env:MarsRover-v0"
+
+def start(simulator, *seeds, trial_start=True):
+    """Start an attempt in each slot, and return the sensors."""
+    return simulator.reset(np.arange(simulator.slots), np.array(seeds), trial_start)
 
 
 class Rig:
-    """One rover on level ground, stepped tick by tick."""
+    """One rover on level ground."""
 
     def __init__(self, ground=FIRM, settle=80, **changes):
         self.simulator = EmbeddedSimulator(1, only=replace(ground, relief=(0, 0, 0, 0), **changes))
-        self._obs, self._reward = np.zeros((1, 148), "f4"), np.zeros(1, "f4")
-        self.obs, self.rover, self.world = (
-            self._obs[0],
-            self.simulator.rovers[0],
-            self.simulator.worlds[0],
-        )
-        self.simulator.reset_at(0, 1, True, self.obs)
-        self.hold(0, settle)
+        self.rover, self.world = self.simulator.rovers[0], self.simulator.worlds[0]
+        self.obs = start(self.simulator, 1)[0]
+        if settle:
+            self.hold(0, settle)
 
     def hold(self, word, ticks=1):
-        flags = np.zeros((2, 1), "u1")
-        for _ in range(ticks):
-            self.simulator.step(np.array([word], "i4"), self._obs, self._reward, *flags)
-        self.reward, (self.terminated, self.truncated) = self._reward[0], flags[:, 0]
+        hold = self.simulator.hold(np.full((ticks, 1), word, np.int32), self.obs[None])
+        self.reward, self.ended = hold.rewards[-1, 0], hold.ended[-1, 0]
         return self
 
     def lift(self, height, pitch=0.0):
@@ -107,9 +110,9 @@ def test_a_scan_costs_charge_shows_a_gap_and_expires():
 def test_each_ending_is_reported_with_its_reward(prepare, ending, reward):
     rig = Rig()
     prepare(rig)
-    while not (rig.hold(0).terminated or rig.truncated):
+    while not rig.hold(0).ended:
         pass
-    assert (rig.rover["ending"], rig.truncated) == (ending, ending == Ending.TIME)
+    assert rig.rover["ending"] == ending
     assert rig.reward == pytest.approx(reward, abs=1)
 
 
@@ -128,11 +131,9 @@ def test_a_timed_hazard_acts_only_in_its_window_and_band_of_speeds():
 
 def test_a_respawn_keeps_the_zones_and_the_clock_and_redraws_the_ground():
     simulator = EMBEDDED(1)
-    runner = TrialRunner(simulator)
-    runner.start_trial(0, 3)
-    runner.step(np.array([1]))
+    simulator.hold(np.ones((8, 1), np.int32), start(simulator, 3))
     before = simulator.worlds.copy()
-    simulator.reset_at(0, 4, False, runner.obs[0])
+    start(simulator, 4, trial_start=False)
     for name in ("biome", "end", "grip", "surprise_strength"):
         np.testing.assert_array_equal(simulator.worlds["zones"][name], before["zones"][name])
     assert (simulator.worlds["heights"] != before["heights"]).mean() > 0.5
@@ -142,7 +143,7 @@ def test_a_respawn_keeps_the_zones_and_the_clock_and_redraws_the_ground():
 @given(st.integers(0, 2**31 - 1))
 def test_courses_follow_the_plan_of_zones(world):
     simulator = EMBEDDED(1)
-    TrialRunner(simulator).start_trial(0, world)
+    start(simulator, world)
     zones, heights = simulator.worlds[0]["zones"], simulator.worlds[0]["heights"]
     assert len(set(zones["biome"])) == 14
     assert (zones["biome"] < len(ANCHORS)).tolist() == [index % 3 == 0 for index in range(14)]
@@ -153,10 +154,45 @@ def test_courses_follow_the_plan_of_zones(world):
         assert heights[int(4 * zone["start"]) : int(4 * zone["end"])].min() < zone["water_level"]
 
 
-def test_the_tabulated_waves_are_sines():
-    phase, x = 0.7, np.arange(4096) / 4
-    blend = math.cos(phase) * terrain.WAVE_SINES + math.sin(phase) * terrain.WAVE_COSINES
-    np.testing.assert_allclose(blend, np.sin(np.outer((0.13, 0.53, 1.37), x) + phase), atol=1e-6)
+def test_bare_ground_is_three_waves_of_the_contests_lengths_and_heights():
+    simulator = EmbeddedSimulator(1, only=replace(FIRM, relief=(1, 1, 0, 0)))
+    start(simulator, 5)
+    heights = simulator.worlds[0]["heights"][20:-2]  # the start is levelled
+    angles = np.outer(np.arange(20, 4094) / 4, (0.13, 0.53, 1.37))
+    waves = np.hstack((np.sin(angles), np.cos(angles)))
+    weights = np.linalg.lstsq(waves, heights)[0]
+    np.testing.assert_allclose(waves @ weights, heights, atol=1e-5)
+    # Smoothing takes 4% off the shortest.
+    assert np.hypot(weights[:3], weights[3:]) == pytest.approx((0.27, 0.132, 0.06), rel=0.05)
+
+
+def test_a_hold_of_eight_ticks_equals_eight_holds_of_one():
+    whole, by_tick = (EmbeddedSimulator(16, pool_of("unseen")) for _ in range(2))
+    obs, tick_obs = (start(simulator, *range(16)) for simulator in (whole, by_tick))
+    random, endings = np.random.default_rng(0), 0
+    for _ in range(400):
+        whims = random.choice(rules.MACROS, (8, 16))
+        words = np.where(random.random((8, 16)) < 0.01, whims, Control.GAS).astype(np.int32)
+        hold = whole.hold(words, obs)
+        ticks = [by_tick.hold(word[None], tick_obs) for word in words]
+        for at_once, parts in zip(hold, zip(*ticks, strict=True), strict=True):
+            np.testing.assert_array_equal(at_once, np.concatenate(parts))
+        np.testing.assert_array_equal(obs, tick_obs)
+        endings += (hold.ended[-1] & ~hold.ended[0]).sum()
+    assert endings
+    assert whole.rovers["x"].max() > 40
+
+
+@pytest.mark.parametrize("shares", [(0.2, 0.5, 0.3), (3, 0, 1), (0, 0, 1), (1, 0, 0)])
+def test_pools_get_their_shares_of_the_trials(shares):
+    simulator = EmbeddedSimulator(1000, TRAINING[:2], [ICE], TRAINING[2:5])
+    simulator.shares = np.array(shares, float)
+    start(simulator, *np.random.default_rng(0).integers(2**31, size=1000))
+    between_anchors = simulator.worlds["zones"]["biome"][:, np.arange(14) % 3 > 0]
+    pools = np.array([0, 0, 1, 2, 2, 2])[between_anchors - len(ANCHORS)]
+    assert (pools == pools[:, :1]).all()
+    found, wanted = np.bincount(pools[:, 0], minlength=3) / 1000, np.divide(shares, sum(shares))
+    assert (np.abs(found - wanted) <= 3 * np.sqrt(wanted * (1 - wanted) / 1000)).all()
 
 
 @njit
@@ -166,7 +202,7 @@ def clear_and_depth(rovers, worlds):
 
 def test_the_hulls_shortcut_never_hides_a_buried_point():
     simulator, random, seen = EMBEDDED(1), np.random.default_rng(0), set()
-    TrialRunner(simulator).start_trial(0, 1)
+    start(simulator, 1)
     rover, heights = simulator.rovers[0], simulator.worlds[0]["heights"]
     heights += random.uniform(-0.3, 0.3, 4096).astype("f4")
     for x, height, pitch in random.uniform((-2, 0, -3), (1030, 1.5, 3), (3000, 3)):
@@ -226,16 +262,13 @@ def test_every_hazards_rows_compute_its_formulas():
 
 
 @pytest.mark.parametrize("split", ["train", "unseen"])
-def test_random_driving_keeps_every_sensor_finite_and_in_its_space(split):
-    env, random = gymnasium.make_vec(ENV, 64, split=split), np.random.default_rng(0)
-    env.reset(seed=0)
+def test_random_driving_keeps_every_sensor_finite_and_small(split):
+    runner, random = TrialRunner(EmbeddedSimulator(64, pool_of(split))), np.random.default_rng(0)
+    runner.start_trials(range(64))
     for _ in range(900):
-        actions = np.where(random.random(64) < 0.1, random.integers(19, size=64), 1)
-        obs, _, _, truncated, info = env.step(actions)
-        assert obs in env.observation_space
-    assert truncated.all()
-    assert info["score"].mean() > 20
-    assert not env.step(actions)[4]["elapsed"].any()  # restarted
+        runner.step(np.where(random.random(64) < 0.1, random.integers(19, size=64), 1))
+        assert np.abs(runner.obs).max() < 100
+    assert runner.scores.mean() > 20
 
 
 def test_folds_partition_the_training_biomes():
@@ -252,23 +285,95 @@ def test_the_unseen_split_is_frozen():
     assert sum(one.grip[0] for one in unseen) == pytest.approx(38.803424)
 
 
-def test_the_gymnasium_env_passes_check_env():
-    check_env(gymnasium.make(ENV).unwrapped, skip_render_check=True)
+@pytest.fixture
+def load_kernel(tmp_path, monkeypatch):
+    """Imports a tiny entry point afresh, as a new process would. Its cache is in `tmp_path`."""
+    source = tmp_path / "tiny.py"
+    source.write_text(
+        "from rover.sim.kernel import entry_point\n@entry_point\ndef triple(x): return 3 * x\n"
+    )
+    monkeypatch.setattr(numba.config, "CACHE_DIR", "")
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    for name in ("HOME", "XDG_CACHE_HOME"):
+        monkeypatch.setenv(name, str(source / "no folder"))
+
+    def load():
+        spec = util.spec_from_file_location("tiny", source)
+        monkeypatch.setitem(sys.modules, "tiny", module := util.module_from_spec(spec))
+        spec.loader.exec_module(module)
+        return module.triple
+
+    return load
 
 
-def test_the_single_and_vector_envs_play_a_world_alike():
-    single, vector = gymnasium.make(ENV), gymnasium.make_vec(ENV, 2)
-    single.reset(options={"world": 7})
-    vector.reset(options={"world": [3, 7]})
-    for _ in range(50):
-        (one, reward, *_), (both, rewards, *_) = single.step(1), vector.step([1, 1])
-    np.testing.assert_array_equal(one, both[1])
-    assert reward == rewards[1] != rewards[0]
+def compiles(triple):
+    """Whether a call had to compile. It must give the right answer either way."""
+    assert triple(14) == 42
+    return not triple.stats.cache_hits
 
 
-@pytest.mark.parametrize("action", [-1, len(rules.MACROS), 1.5])
-def test_the_env_refuses_an_action_that_is_no_macro(action):
-    env = gymnasium.make(ENV).unwrapped
-    env.reset(seed=0)
-    with pytest.raises(ValueError, match="actions must be in"):
-        env.step(action)
+def flip_a_byte(content):
+    changed = bytearray(content)
+    changed[len(content) // 2] ^= 0xFF
+    return changed
+
+
+@pytest.mark.parametrize("files", ["*.nbi", "*.nbc"])
+@pytest.mark.parametrize("damage", [lambda _: b"", lambda content: content[:-9], flip_a_byte])
+def test_a_damaged_kernel_cache_is_compiled_and_saved_again(load_kernel, tmp_path, files, damage):
+    assert compiles(load_kernel())
+    (path,) = tmp_path.rglob(files)
+    path.write_bytes(damage(path.read_bytes()))
+    assert compiles(load_kernel())
+    assert not compiles(load_kernel())
+
+
+@pytest.mark.parametrize("from_the_start", [True, False])
+def test_kernels_compile_where_no_cache_can_be_written(load_kernel, tmp_path, from_the_start):
+    triple = load_kernel()
+    shutil.rmtree(tmp_path / "__pycache__")
+    (tmp_path / "__pycache__").touch()  # stops root too, as permissions would not
+    assert compiles(load_kernel() if from_the_start else triple)
+
+
+@pytest.mark.parametrize("room", [0, 2000])
+def test_kernels_compile_where_the_cache_has_no_room(load_kernel, room):
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (room, limits[1]))
+    try:
+        assert compiles(load_kernel())
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert compiles(load_kernel())
+    assert not compiles(load_kernel())
+
+
+def test_an_edit_to_a_kernels_source_compiles_it_again(load_kernel, monkeypatch):
+    assert compiles(load_kernel())
+    monkeypatch.setattr(kernel, "_FINGERPRINT", "edited")
+    assert compiles(load_kernel())
+
+
+def imports_of(module):
+    """Each name that `module` imports from the project, and the module that it comes from."""
+    for node in ast.walk(ast.parse(Path(module.__file__).read_text())):
+        if isinstance(node, ast.ImportFrom) and node.module.startswith("rover"):
+            source = import_module(node.module)
+            for alias in node.names:
+                is_module = hasattr(source, "__path__")
+                yield alias.name, getattr(source, alias.name) if is_module else source
+
+
+def test_the_caches_fingerprint_covers_what_reaches_the_kernels_and_no_more():
+    core = import_module("rover.sim.core")
+    entry_points = filter(is_jitted, vars(core).values())
+    used = {name for function in entry_points for name in function.py_func.__code__.co_names}
+    # Further down, a constant may be computed from any import.
+    reached, waiting = {core}, [source for name, source in imports_of(core) if name in used]
+    while waiting:
+        if (module := waiting.pop()) not in reached:
+            reached.add(module)
+            waiting += [source for _, source in imports_of(module)]
+    covered = {path.resolve() for path in kernel._SOURCES}
+    assert covered == {Path(module.__file__).resolve() for module in reached}
+    assert "custom.py" not in {path.name for path in covered}

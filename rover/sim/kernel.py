@@ -49,11 +49,13 @@ def entry_point(function: Function) -> Function:
     with suppress(RuntimeError):  # neither the source folder nor a home can be written
         compiled.enable_caching()
         compiled._cache._cache_file = _CheckedFiles(compiled._cache._cache_file)
+        # A folder that is full, or no longer writable, saves nothing.
+        compiled._cache._guard_against_spurious_io_errors = lambda: suppress(OSError)
     return cast(Function, compiled)
 
 
 class _CheckedFiles:
-    """numba's cache, where a damaged entry is a miss and a full disk saves nothing."""
+    """numba's cache, where a damaged entry is a miss."""
 
     def __init__(self, files: caching.IndexDataCacheFile) -> None:
         self._files = files
@@ -67,9 +69,8 @@ class _CheckedFiles:
 
     def save(self, key: object, entry: object) -> None:
         content = serialize.dumps(entry)
-        with suppress(OSError):
-            self._files.flush()  # its index may be the damaged part
-            self._files.save(key, (zlib.crc32(content), content))
+        self._files.flush()  # its index may be the damaged part
+        self._files.save(key, (zlib.crc32(content), content))
 
 
 @kernel
