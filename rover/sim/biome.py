@@ -8,16 +8,43 @@ from rover.sim.formula import Signal, Value, formula
 
 Range = float | tuple[float, float]  # a pair is drawn uniformly for each zone
 
-# What formulas may read.
-tick = formula(Signal.TICK)
-velocity = formula(Signal.VELOCITY)
+# What formulas may read. Motion:
+velocity = formula(Signal.VELOCITY)  # m/s; the body's along x, or the wheel's along the ground
 speed = formula(Signal.SPEED)
-heading = formula(Signal.HEADING)
-gravity = formula(Signal.GRAVITY)
-penetration = formula(Signal.PENETRATION)
-wetness = formula(Signal.WETNESS)
-viscosity = formula(Signal.VISCOSITY)
-sink = formula(Signal.SINK)
+heading = formula(Signal.HEADING)  # +1 forward, -1 backward
+climb = formula(Signal.CLIMB)  # m/s, upward
+surge = formula(Signal.SURGE)  # m/s², along the body
+aloft = formula(Signal.ALOFT)  # s since anything touched the ground
+slip = formula(Signal.SLIP)  # 0 to 1; the wheel's, or on the body the mean of the two
+load = formula(Signal.LOAD)  # N; likewise
+# Attitude:
+pitch = formula(Signal.PITCH)  # rad, nose-up
+pitch_rate = formula(Signal.PITCH_RATE)
+# Controls:
+throttle = formula(Signal.THROTTLE)  # +1, 0, or -1 in reverse; 0 with the engine stopped
+brake = formula(Signal.BRAKE)  # 1 or 0
+tilt = formula(Signal.TILT)  # +1 nose-up, 0, or -1
+gear = formula(Signal.GEAR)  # 0 to 8
+revs = formula(Signal.REVS)  # as a share of the most
+front_drive = formula(Signal.FRONT_DRIVE)  # the front wheel's share of the thrust: 0, 0.5 or 1
+heater = formula(Signal.HEATER)  # 1 or 0
+scanning = formula(Signal.SCANNING)  # 1 or 0
+# Heat and power:
+temperature = formula(Signal.TEMPERATURE)  # the engine's, °C
+battery = formula(Signal.BATTERY)  # 0 to 75
+# Place:
+place = formula(Signal.PLACE)  # m into the zone, of the body or the wheel
+slope = formula(Signal.SLOPE)  # of the ground there
+axle = formula(Signal.AXLE)  # +1 on the front wheel, -1 on the rear, 0 on the body
+penetration = formula(Signal.PENETRATION)  # m, of the wheel into the ground
+wetness = formula(Signal.WETNESS)  # 0 to 1, of the wheel
+gravity = formula(Signal.GRAVITY)  # m/s²
+viscosity = formula(Signal.VISCOSITY)  # as drawn for the zone
+sink = formula(Signal.SINK)  # likewise
+# Time:
+tick = formula(Signal.TICK)  # since the attempt began
+dwell = formula(Signal.DWELL)  # s since the body entered the zone
+buildup = formula(Signal.BUILDUP)  # 0 to 1; a hidden store, empty on entry, that `build` fills
 
 
 class Phase(IntEnum):
@@ -55,6 +82,12 @@ class Effect:
     # On a wheel alone.
     sinkage: Value = 0.0  # m/s, which deepens ruts
     suction: Value = 0.0  # pull into the ground, as a share of the wheel's load
+    grip: Value = 0.0  # the change, as a share: -1 leaves none
+    thrust: Value = 0.0  # likewise, in the drive that reaches the ground: -2 reverses it
+    # On the body alone.
+    heat: Value = 0.0  # into the engine, °C/s
+    stall: Value = 0.0  # stops the engine while above 0
+    build: Value = 0.0  # into `buildup`, per second
 
 
 @dataclass(frozen=True)

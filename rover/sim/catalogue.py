@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rover.sim.biome import Biome, Effect
-from rover.sim.formula import ROW, Row, Signal, to_rows
+from rover.sim.formula import EXTENDED, ROW, Row, Signal, to_rows
 from rover.sim.kernel import Table
 from rover.sim.state import BIOME, DRAWN, EFFECT
 
@@ -38,6 +38,7 @@ def pack(biomes: tuple[Biome, ...]) -> Catalogue:
             entry[name] = getattr(biome.clock, name)
         for index, factor in enumerate(biome.relief):
             entry["relief"][index] = factor
+        first_of_biome = len(rows)
         for part in ("on_wheels", "on_body"):
             first_effect = len(effects)
             for effect in getattr(biome, part):
@@ -47,4 +48,6 @@ def pack(biomes: tuple[Biome, ...]) -> Catalogue:
                     (effect.faster_than, effect.up_to, effect.when, (first_row, len(rows)))
                 )
             entry[part] = (first_effect, len(effects))
+        used = (signal for _, _, *signals, _ in rows[first_of_biome:] for signal in signals)
+        entry["extended"] = not EXTENDED.isdisjoint(used)
     return Catalogue(table, np.array(effects, EFFECT), np.array(rows, ROW))

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from enum import IntEnum
+from enum import IntEnum, auto
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,28 +20,61 @@ from rover.sim.kernel import Table, clip, kernel
 class Signal(IntEnum):
     """Positions in the array of values. Intermediate results follow the named ones."""
 
-    # Supplied by the physics.
+    # Supplied by the physics; `biome.py` describes them.
     ONE = 0
-    TICK = 1  # since the attempt began
-    VELOCITY = 2  # the body's along x, or the wheel's along the ground
-    SPEED = 3
-    HEADING = 4  # +1 forward, -1 backward
-    GRAVITY = 5
-    PENETRATION = 6  # of the wheel into the ground
-    WETNESS = 7
-    VISCOSITY = 8
-    SINK = 9
+    TICK = auto()
+    VELOCITY = auto()
+    SPEED = auto()
+    HEADING = auto()
+    GRAVITY = auto()
+    PENETRATION = auto()
+    WETNESS = auto()
+    VISCOSITY = auto()
+    SINK = auto()
+    # Supplied to extended biomes alone.
+    CLIMB = auto()
+    SURGE = auto()
+    ALOFT = auto()
+    SLIP = auto()
+    LOAD = auto()
+    PITCH = auto()
+    PITCH_RATE = auto()
+    SLOPE = auto()
+    THROTTLE = auto()
+    BRAKE = auto()
+    TILT = auto()
+    GEAR = auto()
+    REVS = auto()
+    FRONT_DRIVE = auto()
+    HEATER = auto()
+    SCANNING = auto()
+    TEMPERATURE = auto()
+    BATTERY = auto()
+    PLACE = auto()
+    AXLE = auto()
+    DWELL = auto()
+    BUILDUP = auto()
     # Read back by the physics; `Effect` describes them.
-    PUSH = 10
-    LIFT = 11
-    TWIST = 12
-    DRAG = 13
-    VERTICAL_DRAG = 14
-    PITCH_DRAG = 15
-    SINKAGE = 16
-    SUCTION = 17
-    DRAIN = 18
-    FIXED_DRAIN = 19
+    PUSH = auto()
+    LIFT = auto()
+    TWIST = auto()
+    DRAG = auto()
+    VERTICAL_DRAG = auto()
+    PITCH_DRAG = auto()
+    SINKAGE = auto()
+    SUCTION = auto()
+    DRAIN = auto()
+    FIXED_DRAIN = auto()
+    # Read back from extended biomes alone.
+    GRIP = auto()
+    THRUST = auto()
+    HEAT = auto()
+    STALL = auto()
+    BUILD = auto()
+
+
+# A biome whose formulas use any of these is extended. The others do not pay for them.
+EXTENDED = frozenset((*range(Signal.CLIMB, Signal.PUSH), *range(Signal.GRIP, len(Signal))))
 
 
 class Shape(IntEnum):
@@ -54,7 +87,8 @@ class Shape(IntEnum):
 
 
 MAX_FACTORS = 3
-MAX_VALUES = 64
+MAX_INTERMEDIATES = 44
+MAX_VALUES = len(Signal) + MAX_INTERMEDIATES
 ROW = np.dtype(
     [
         ("coefficient", "f8"),
@@ -159,7 +193,7 @@ def to_rows(outputs: dict[Signal, Value]) -> list[Row]:
         if factor not in places:
             places[factor] = len(Signal) + len(places)
             if places[factor] >= MAX_VALUES:
-                raise ValueError(f"an effect needs more than {MAX_VALUES} values: split it in two")
+                raise ValueError(f"an effect has over {MAX_INTERMEDIATES} parts: split it in two")
             emit(factor.inner, places[factor], factor.shape, factor.cap)
         return places[factor]
 

@@ -1,17 +1,14 @@
 """Applies a zone's effects to the body and to the wheels."""
 
+from rover.rules import Control
 from rover.sim.biome import Phase
 from rover.sim.body import MASS
 from rover.sim.catalogue import Catalogue
+from rover.sim.engine import MAX_RPM, holds
 from rover.sim.formula import Signal, evaluate
-from rover.sim.kernel import Record, kernel
-
-ONE, TICK, VELOCITY, SPEED, HEADING, GRAVITY, PENETRATION, WETNESS, VISCOSITY, SINK = map(
-    int, list(Signal)[: Signal.PUSH]
-)
-PUSH, LIFT, TWIST, DRAG, VERTICAL_DRAG, PITCH_DRAG, SINKAGE, SUCTION, DRAIN, FIXED_DRAIN = map(
-    int, list(Signal)[Signal.PUSH :]
-)
+from rover.sim.kernel import Record, kernel, saturate
+from rover.sim.state import TICK
+from rover.sim.terrain import slope_at
 
 
 @kernel
@@ -20,11 +17,12 @@ def _add_up(
 ) -> None:
     """Sum the effects in `span` that are active now into the outputs in `rover.signals`."""
     signals, speed = rover.signals, abs(velocity)
-    signals[ONE], signals[TICK], signals[GRAVITY] = 1.0, rover.tick, rover.gravity
-    signals[VELOCITY], signals[SPEED] = velocity, speed
-    signals[HEADING] = 1.0 if velocity >= 0.0 else -1.0
-    signals[VISCOSITY], signals[SINK] = zone.viscosity, zone.sink
-    for output in range(PUSH, FIXED_DRAIN + 1):
+    signals[Signal.ONE.value], signals[Signal.TICK.value] = 1.0, rover.tick
+    signals[Signal.VELOCITY.value], signals[Signal.SPEED.value] = velocity, speed
+    signals[Signal.HEADING.value] = 1.0 if velocity >= 0.0 else -1.0
+    signals[Signal.GRAVITY.value] = rover.gravity
+    signals[Signal.VISCOSITY.value], signals[Signal.SINK.value] = zone.viscosity, zone.sink
+    for output in range(Signal.PUSH.value, Signal.GRIP.value):
         signals[output] = 0.0
     is_on = biome.window > 0 and (rover.tick + biome.offset) % biome.period < biome.window
     for index in range(span.start, span.stop):
@@ -35,31 +33,83 @@ def _add_up(
 
 
 @kernel
-def apply_body_effects(rover: Record, zone: Record, catalogue: Catalogue) -> None:
+def _extend(
+    rover: Record, world: Record, zone: Record, x: float, axle: float, slip: float, load: float
+) -> None:
+    """Supply the further signals of an extended biome, at `x`, and clear its further outputs."""
+    signals, controls = rover.signals, rover.controls
+    signals[Signal.CLIMB.value], signals[Signal.SURGE.value] = rover.vy, rover.surge
+    signals[Signal.ALOFT.value] = TICK * rover.airborne_ticks
+    signals[Signal.SLIP.value], signals[Signal.LOAD.value] = slip, load
+    signals[Signal.PITCH.value], signals[Signal.PITCH_RATE.value] = rover.pitch, rover.pitch_rate
+    signals[Signal.THROTTLE.value] = rover.throttle if rover.running else 0.0
+    signals[Signal.BRAKE.value] = holds(controls, Control.BRAKE)
+    signals[Signal.TILT.value] = holds(controls, Control.NOSE_UP)
+    signals[Signal.TILT.value] -= holds(controls, Control.NOSE_DOWN)
+    signals[Signal.GEAR.value], signals[Signal.REVS.value] = rover.gear, rover.rpm / MAX_RPM
+    signals[Signal.FRONT_DRIVE.value] = rover.front.share
+    signals[Signal.HEATER.value] = rover.heating
+    signals[Signal.SCANNING.value] = rover.scan_ticks > 0
+    signals[Signal.TEMPERATURE.value] = rover.temperature
+    signals[Signal.BATTERY.value] = rover.battery
+    signals[Signal.PLACE.value] = x - max(zone.start, 0.0)
+    signals[Signal.SLOPE.value], signals[Signal.AXLE.value] = slope_at(world, x), axle
+    signals[Signal.DWELL.value] = TICK * (rover.tick - rover.entry_tick)
+    signals[Signal.BUILDUP.value] = rover.buildup
+    for output in range(Signal.GRIP.value, Signal.BUILD.value + 1):
+        signals[output] = 0.0
+
+
+@kernel
+def apply_body_effects(rover: Record, world: Record, zone: Record, catalogue: Catalogue) -> None:
     biome, signals = catalogue.biomes[zone.biome], rover.signals
     if biome.on_body.start == biome.on_body.stop:
         return
+    if biome.extended:
+        slip, load = rover.front.slip + rover.rear.slip, rover.front.load + rover.rear.load
+        _extend(rover, world, zone, rover.x, 0.0, 0.5 * slip, 0.5 * load)
     _add_up(rover, zone, biome, biome.on_body, catalogue, rover.vx)
-    rover.force_x += MASS * (signals[PUSH] - signals[DRAG] * rover.vx)
-    rover.force_y += MASS * (signals[LIFT] - signals[VERTICAL_DRAG] * rover.vy)
-    rover.torque += MASS * (signals[TWIST] - signals[PITCH_DRAG] * rover.pitch_rate)
-    rover.cost += signals[DRAIN] * zone.drain_factor + signals[FIXED_DRAIN]
+    push, drag = signals[Signal.PUSH.value], signals[Signal.DRAG.value]
+    lift, vertical_drag = signals[Signal.LIFT.value], signals[Signal.VERTICAL_DRAG.value]
+    twist, pitch_drag = signals[Signal.TWIST.value], signals[Signal.PITCH_DRAG.value]
+    drain, fixed_drain = signals[Signal.DRAIN.value], signals[Signal.FIXED_DRAIN.value]
+    rover.force_x += MASS * (push - drag * rover.vx)
+    rover.force_y += MASS * (lift - vertical_drag * rover.vy)
+    rover.torque += MASS * (twist - pitch_drag * rover.pitch_rate)
+    rover.cost += drain * zone.drain_factor + fixed_drain
+    if biome.extended:
+        rover.temperature += TICK * signals[Signal.HEAT.value]
+        rover.running &= signals[Signal.STALL.value] <= 0.0
+        rover.buildup = saturate(rover.buildup + TICK * signals[Signal.BUILD.value])
 
 
 @kernel
 def wheel_effects(
     rover: Record,
+    wheel: Record,
+    world: Record,
     zone: Record,
     biome: Record,
     catalogue: Catalogue,
     velocity: float,
-    penetration: float,
     wetness: float,
 ) -> tuple[float, float, float, float]:
     """The sinkage, drag, suction and drain on a wheel that touches the ground."""
+    if biome.extended:
+        axle = 1.0 if wheel.mount_offset > 0.0 else -1.0
+        _extend(rover, world, zone, wheel.x, axle, wheel.slip, wheel.load)
     if biome.on_wheels.start == biome.on_wheels.stop:
         return 0.0, 0.0, 0.0, 0.0
     signals = rover.signals
-    signals[PENETRATION], signals[WETNESS] = penetration, wetness
+    signals[Signal.PENETRATION.value], signals[Signal.WETNESS.value] = wheel.penetration, wetness
     _add_up(rover, zone, biome, biome.on_wheels, catalogue, velocity)
-    return signals[SINKAGE], signals[DRAG], signals[SUCTION], signals[DRAIN]
+    sinkage, drag = signals[Signal.SINKAGE.value], signals[Signal.DRAG.value]
+    return sinkage, drag, signals[Signal.SUCTION.value], signals[Signal.DRAIN.value]
+
+
+@kernel
+def traction_factors(rover: Record) -> tuple[float, float]:
+    """On the wheel's grip and on its drive, after `wheel_effects` of an extended biome."""
+    return max(0.0, 1.0 + rover.signals[Signal.GRIP.value]), 1.0 + rover.signals[
+        Signal.THRUST.value
+    ]

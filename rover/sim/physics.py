@@ -43,7 +43,7 @@ def advance(rover: Record, world: Record, catalogue: Catalogue, word: int) -> No
     engine.exchange_heat(rover, world)
 
     _begin_forces(rover, zone)
-    apply_body_effects(rover, zone, catalogue)
+    apply_body_effects(rover, world, zone, catalogue)
     body.float_hull(rover, world)
     thrust = engine.thrust_at_rest(rover)
     wheels.move_wheel(rover, rover.front, world, catalogue, thrust)
@@ -51,7 +51,9 @@ def advance(rover: Record, world: Record, catalogue: Catalogue, word: int) -> No
     body.spring_hull(rover, world)
     body.move_body(rover)
     body.bounce_hull(rover, world)
-    rover.zone = zone_at(world, rover.x, rover.zone)
+    entered = zone_at(world, rover.x, rover.zone)
+    if entered != rover.zone:
+        rover.zone, rover.entry_tick, rover.buildup = entered, rover.tick + 1, 0.0
     _track_flight(rover, vy)
     spent = power.settle_battery(rover)
     wheels.leave_rut(rover, rover.front, world)

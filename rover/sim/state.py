@@ -52,7 +52,7 @@ BIOME = record(
     ("on_body", SPAN),
     floats="rut_per_sink rut_per_viscosity rut_threshold",
     integers="period window offset",
-    flags="liquid ledges",
+    flags="liquid ledges extended",
 )
 
 ZONE = record(
@@ -86,8 +86,8 @@ ROVER = record(
     "force_x force_y torque cost scan_cost reward hull_impact "
     "surge heave pitch_acceleration gravity throttle "
     "clutch rpm load_factor fuel_rate temperature ambient "
-    "battery panel solar_gain scan_reach mark",
-    integers="tick trial_ticks zone word controls pressed "
+    "battery panel solar_gain scan_reach mark buildup",
+    integers="tick trial_ticks zone entry_tick word controls pressed "
     "gear drive_mode shift_request request_ticks shift_cooldown lug_ticks "
     "scan_ticks scan_cooldown airborne_ticks mark_ticks ending",
     flags="running overheated heating wants_charge immobilised charging "

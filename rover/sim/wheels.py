@@ -8,7 +8,7 @@ from rover.sim.body import DAMPING, apply_force, apply_impulse, arm, velocity_at
 from rover.sim.catalogue import Catalogue
 from rover.sim.course import zone_at
 from rover.sim.engine import MAX_RPM, TOP_SPEED, holds
-from rover.sim.hazards import wheel_effects
+from rover.sim.hazards import traction_factors, wheel_effects
 from rover.sim.kernel import Record, clip, kernel, saturate
 from rover.sim.state import TICK
 from rover.sim.terrain import depth_at, height_at, tangent_at, wear_rut
@@ -120,24 +120,36 @@ def _meet_ground(
         if zone.water_level - height_at(world, wheel.x) < SHORE_DEPTH:
             biome, grip, crawl, drain_factor = SHORE_BIOME, SHORE_GRIP, SHORE_CRAWL, 1.0
     mount_velocity = wheel.mount_vx * tangent_x + wheel.mount_vy * tangent_y
-    along = _traction(rover, wheel, thrust, mount_velocity, grip, crawl)
+    traction = _traction(rover, wheel, thrust, mount_velocity, grip, crawl, 1.0)
 
     velocity = wheel.vx * tangent_x + wheel.vy * tangent_y
     sinkage, drag, suction, drain = wheel_effects(
-        rover, zone, catalogue.biomes[biome], catalogue, velocity, wheel.penetration, wetness
+        rover, wheel, world, zone, catalogue.biomes[biome], catalogue, velocity, wetness
     )
     wheel.penetration += TICK * sinkage
     rover.cost += drain * drain_factor
-    along -= drag * velocity
+    along = traction - drag * velocity
     down = suction * wheel.load
     force_x, force_y = along * tangent_x - down * normal_x, along * tangent_y - down * normal_y
     apply_force(rover, wheel.arm_x, wheel.arm_y, force_x, force_y)
+    if catalogue.biomes[biome].extended:
+        # Apart from the sum above, whose rounding decides how the other biomes' trials go.
+        hold, drive = traction_factors(rover)
+        altered = _traction(rover, wheel, thrust, mount_velocity, hold * grip, hold * crawl, drive)
+        change = altered - traction
+        apply_force(rover, wheel.arm_x, wheel.arm_y, change * tangent_x, change * tangent_y)
     return support * normal_x, support * normal_y
 
 
 @kernel
 def _traction(
-    rover: Record, wheel: Record, thrust: float, velocity: float, grip: float, crawl: float
+    rover: Record,
+    wheel: Record,
+    thrust: float,
+    velocity: float,
+    grip: float,
+    crawl: float,
+    thrust_factor: float,
 ) -> float:
     """Drive and brake force along the ground. Thrust far exceeds grip, so gears cap speed."""
     headroom = saturate(1.0 - rover.throttle * velocity / TOP_SPEED[rover.gear])
@@ -147,6 +159,7 @@ def _traction(
         limit = max(limit, SHARE_OF_MASS * rover.gravity * crawl)
     force = clip(wanted, -limit, limit)
     wheel.slip = abs(wanted - force) / (abs(wanted) + 1.0)
+    force *= thrust_factor
     if holds(rover.controls, Control.BRAKE):
         force += clip(-20.0 * velocity, -1.8 * grip * wheel.load, 1.8 * grip * wheel.load)
     return force
