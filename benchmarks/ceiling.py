@@ -5,7 +5,7 @@ it misses is evidence of a limit, and no proof.
 """
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -17,6 +17,8 @@ from rover import rules, weights, worlds
 from rover.errors import clear_errors, require_between
 from rover.rules import Control
 from rover.scoring import PolicyDriver, decisions
+from rover.sim.biome import Biome
+from rover.sim.biomes import TRAINING
 from rover.sim.core import EmbeddedSimulator
 from rover.sim.kernel import Table
 from rover.simulator import Floats
@@ -43,6 +45,7 @@ class Moment:
     rover: Table
     world: Table
     x: Floats  # where the policy went from here, after each decision
+    pool: tuple[Biome, ...] = TRAINING
 
 
 def find_moments(policy: weights.Policy, trials: int) -> dict[tuple[str, str], list[Moment]]:
@@ -70,36 +73,45 @@ def find_moments(policy: weights.Policy, trials: int) -> dict[tuple[str, str], l
     return {key: list(known.values()) for key, known in moments.items()}
 
 
-def search(moment: Moment, length: int, daring: bool = False) -> Iterator[float]:
+def search(
+    moment: Moment,
+    length: int,
+    daring: bool = False,
+    branches: int = BRANCHES,
+    reserves: Callable[[Table], NDArray[np.float64] | float] = lambda rovers: 0.0,
+) -> Iterator[float]:
     """The furthest X of a living branch, after each stride of a beam search.
 
     A `daring` search keeps slow and backward branches too, since a jump may need a run-up.
+    `reserves` says how many metres each branch's state is worth, apart from its X and speed.
     """
-    simulator, random = EmbeddedSimulator(BRANCHES), np.random.default_rng(0)
+    simulator, random = EmbeddedSimulator(branches, moment.pool), np.random.default_rng(0)
     runner, rovers = TrialRunner(simulator), simulator.rovers
     rovers[:], simulator.worlds[:] = moment.rover, moment.world
     grain = GRAIN | {"x": 0.4, "vx": 0.3} if daring else GRAIN
+    kept = branches // 4 if daring else 3 * branches // 32
 
     def any_macros() -> NDArray[np.int64]:
-        return random.choice(len(ODDS), BRANCHES, p=ODDS / ODDS.sum())
+        return random.choice(len(ODDS), branches, p=ODDS / ODDS.sum())
 
     for _ in range(length // STRIDE):
-        actions, alive = any_macros(), np.ones(BRANCHES, bool)
+        actions, alive = any_macros(), np.ones(branches, bool)
         for _ in range(STRIDE):
-            actions = np.where(random.random(BRANCHES) < FICKLENESS, any_macros(), actions)
+            actions = np.where(random.random(branches) < FICKLENESS, any_macros(), actions)
             runner.step(actions)
             alive &= ~runner.attempt_start
         if not alive.any():
             return
         yield float(rovers["x"][alive].max())
         if daring:
-            promise = 0.3 * rovers["x"] + rovers["vx"] + random.normal(0, 0.5, BRANCHES)
+            promise = 0.3 * rovers["x"] + rovers["vx"] + random.normal(0, 0.5, branches)
         else:
             promise = rovers["x"] + 0.6 * rovers["vx"]
+        promise += reserves(rovers)
         ranked = np.flatnonzero(alive)[np.argsort(-promise[alive])]
         cells = np.stack([rovers[name][ranked] // size for name, size in grain.items()], axis=1)
         firsts = np.sort(np.unique(cells, axis=0, return_index=True)[1])
-        parents = np.resize(ranked[firsts[: 256 if daring else 96]], BRANCHES)
+        parents = np.resize(ranked[firsts[:kept]], branches)
         rovers[:], simulator.worlds[:] = rovers[parents], simulator.worlds[parents]
 
 

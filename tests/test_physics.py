@@ -239,7 +239,7 @@ def by_definition(value, signals):
 
 
 def test_formulas_mean_what_they_say():
-    signals, speed, tick = np.zeros(64), biome.speed, biome.tick
+    signals, speed, tick = np.zeros(formula.MAX_VALUES), biome.speed, biome.tick
     signals[[Signal.ONE, Signal.SPEED, Signal.TICK]] = 1, 1.5, 40
     written = (2 - speed) * (1 + formula.sin(tick / 9)) * speed * speed * abs(-tick) - formula.ramp(
         speed
@@ -261,7 +261,7 @@ def test_every_hazards_rows_compute_its_formulas():
             assert values[outputs].tolist() == pytest.approx(expected, abs=1e-9)
 
 
-@pytest.mark.parametrize("split", ["train", "unseen"])
+@pytest.mark.parametrize("split", ["train", "unseen", "novel"])
 def test_random_driving_keeps_every_sensor_finite_and_small(split):
     runner, random = TrialRunner(EmbeddedSimulator(64, pool_of(split))), np.random.default_rng(0)
     runner.start_trials(range(64))

@@ -3,7 +3,7 @@
 from functools import cache
 
 from rover.errors import RoverError, nearest
-from rover.sim import custom
+from rover.sim import custom, novel_closed, novel_open
 from rover.sim.biome import Biome
 from rover.sim.biomes import TRAINING
 from rover.sim.invent import invent
@@ -16,7 +16,13 @@ FOLDS = {
     "fold-b": ("Lift", "Bog", "Slow trap", "Heavy"),
     "fold-c": ("Gaps", "Frost", "Hot pool", "Fast trap"),
 }
-BUILT_IN = ("train", "unseen", "invented", *FOLDS, *(f"without-{fold}" for fold in FOLDS))
+# Frozen too, and from no generator. The open half is for screening, the closed for final reports.
+NOVEL = {
+    "novel": novel_open.BIOMES + novel_closed.BIOMES,
+    "novel-open": novel_open.BIOMES,
+    "novel-closed": novel_closed.BIOMES,
+}
+BUILT_IN = ("train", "unseen", "invented", *NOVEL, *FOLDS, *(f"without-{fold}" for fold in FOLDS))
 
 
 def require_split(split: str) -> None:
@@ -33,7 +39,20 @@ def require_custom(name: str) -> None:
     if name not in custom.POOLS:
         hint = f"did you mean {nearest(name, custom.POOLS)!r}?" if custom.POOLS else "it has none"
         raise RoverError(f"--mix takes the pools of rover/sim/custom.py, not {name!r}: {hint}")
-    pool_of(name)
+    training_pool(name)
+
+
+def training_pool(split: str) -> tuple[Biome, ...]:
+    """`pool_of`, unless it holds a hazard of a frozen split, under whatever name."""
+    for frozen in ("novel", "unseen"):
+        hazards = {effect for one in pool_of(frozen) for effect in (*one.on_body, *one.on_wheels)}
+        for biome in pool_of(split):
+            if not hazards.isdisjoint((*biome.on_body, *biome.on_wheels)):
+                raise RoverError(
+                    f"{biome.name!r} in {split!r} has a hazard of the {frozen} split, "
+                    "which is never trained on"
+                )
+    return pool_of(split)
 
 
 @cache
@@ -42,9 +61,11 @@ def pool_of(split: str) -> tuple[Biome, ...]:
     require_split(split)
     if split in custom.POOLS:
         pool = custom.POOLS[split]
-        if not (isinstance(pool, list | tuple) and pool):
+        if not (isinstance(pool, list | tuple) and {type(one) for one in pool} == {Biome}):
             raise RoverError(f"rover/sim/custom.py: {split!r} must be a list of one or more biomes")
         return tuple(pool)
+    if split in NOVEL:
+        return NOVEL[split]
     if split == "invented":
         return invent(INVENTED_COUNT, INVENTED_SEED)
     if split == "train":
