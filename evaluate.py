@@ -39,7 +39,7 @@ class Options:
     seed: int = 0
     """Chooses the worlds. Training and its choice of export never use any of them."""
     split: str = "train"
-    """train, unseen (for final reports), fold-a, fold-b, fold-c, or a pool of your own."""
+    """train, fold-a (b, c), novel-open or your own; for final reports, unseen or novel-closed."""
     simulator: SimulatorName | None = None
     """None means the contest's wherever any of its packages is installed, else the embedded one."""
     cut_holds: bool = False

@@ -132,7 +132,7 @@ def main(policy: tyro.conf.Positional[Path], cases: int = 8, trials: int = 1024)
     """Search from up to CASES moments in each biome, found in TRIALS of the policy's trials."""
     require_between("cases", cases, 1)
     require_between("trials", trials, 1)
-    moments = find_moments(weights.load(weights.locate(policy), EmbeddedSimulator(1).spec), trials)
+    moments = find_moments(weights.load(policy, EmbeddedSimulator(1).spec), trials)
     print(f"embedded simulator, train split, up to {cases} cases from {trials} trials")
     for biome in (*SLOW_GROUND, "Light", "Firm", "Crust", "Wind"):
         if chosen := moments.get(("stretch", biome), [])[:cases]:

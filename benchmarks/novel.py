@@ -236,7 +236,7 @@ def main(
     }
     scripts = len(drivers)
     for path in policies:
-        drivers[str(path)] = partial(PolicyDriver, weights.load(weights.locate(path), Spec()))
+        drivers[str(path)] = partial(PolicyDriver, weights.load(path, Spec()))
     for half in halves:
         pool, runs = pool_of(f"novel-{half}"), []
         print(f"embedded simulator, novel-{half} split, {trials} trials")

@@ -35,7 +35,7 @@ from pathlib import Path
 import numpy as np, safetensors.numpy
 import reward
 from rover.training import recipe
-from rover.training.run.checkpoint import Checkpoint
+from rover.training.run.checkpoint import Checkpoint, Kept
 
 with Path(__file__).with_name("calls").open("a") as calls:
     print("train", file=calls)
@@ -48,13 +48,14 @@ if settings.resume:
 if settings.epochs == 2 and settings.seed == 2:
     sys.exit("error: training cannot go on: no finite gradient")
 learns = settings.epochs != 3
+kept = Kept.PROVEN if learns else Kept.UNPROVEN
 skill = 200 * settings.gamma + settings.seed / 10 + reward.BONUS if learns else 80.15
 saved = replace(start.extended(settings), state={"actor.weight": np.float32([skill])})
 if settings.epochs == 4 and not settings.resume:
     replace(saved, ticks=saved.tick_budget + 5).save(path)
     Path(reward.__file__).write_text("BONUS = 1000")
     time.sleep(60)
-replace(saved, ticks=saved.tick_budget + 9, finished=True, kept=Kept.PROVEN if learns else Kept.UNPROVEN).save(path)
+replace(saved, ticks=saved.tick_budget + 9, finished=True, kept=kept).save(path)
 safetensors.numpy.save_file(saved.state, settings.output / "policy.safetensors")
 lines = [{"seconds": n, "ticks": n * 10**6, "score": skill * n / 2} for n in (1, 2)]
 (settings.output / "metrics.jsonl").write_text("\\n".join(map(json.dumps, lines)))

@@ -4,8 +4,8 @@ import re
 import shutil
 
 import pytest
-from safetensors.numpy import load_file
 from helpers import PLATFORM, ROOT, load_policy, metrics, run
+from safetensors.numpy import load_file
 
 from rover.sim import kernel
 

@@ -116,6 +116,13 @@ def test_evaluate_prints_the_leaderboards_numbers_as_json(policy_file):
     )
 
 
+def test_the_users_settings_for_numba_and_torch_do_not_change_a_score(policy_file):
+    script = "import evaluate, torch; torch.set_default_dtype(torch.float64); evaluate.main()"
+    odd = run("-c", script, policy_file, "--trials", 2, "--json", env={"NUMBA_DISABLE_JIT": "1"})
+    usual = evaluate.evaluate(evaluate.Options(policy_file, trials=2))
+    assert json.loads(odd.stdout)["scores"] == usual["scores"]
+
+
 def test_evaluate_gives_one_line_and_fails_for_a_missing_file(tmp_path):
     finished = run(EVALUATE, tmp_path / "absent", check=False)
     assert (finished.returncode, finished.stdout, finished.stderr.count("\n")) == (1, "", 1)

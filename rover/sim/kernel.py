@@ -9,12 +9,13 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 from numba import njit
-from numba.core import caching, serialize
+from numba.core import caching, config, serialize
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Record = Any  # one element of a structured array, whose fields numba exposes as attributes
 Table = Any  # an array of such elements
 
+config.DISABLE_JIT = 0  # whatever NUMBA_DISABLE_JIT says: plain Python cannot read the records
 # Kernels allocate nothing, so reference counting (`_nrt`) would be pure overhead.
 _OPTIONS: dict[str, Any] = {
     "nogil": True,

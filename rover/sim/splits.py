@@ -42,6 +42,7 @@ def require_custom(name: str) -> None:
     training_pool(name)
 
 
+@cache
 def training_pool(split: str) -> tuple[Biome, ...]:
     """`pool_of`, unless it holds a hazard of a frozen split, under whatever name."""
     for frozen in ("novel", "unseen"):

@@ -116,9 +116,10 @@ class Envs(TrialRunner):
             parts.append(simulators.open_contest(self._contest_slots))
         if slots > self._contest_slots:
             from rover.sim.core import EmbeddedSimulator  # needs numba, which may be absent
-            from rover.sim.splits import pool_of
+            from rover.sim.splits import training_pool
 
-            embedded = EmbeddedSimulator(slots - self._contest_slots, *map(pool_of, self._pools))
+            pools = map(training_pool, self._pools)
+            embedded = EmbeddedSimulator(slots - self._contest_slots, *pools)
             self._embedded.append(embedded)
             parts.append(embedded)
         return Combined(parts) if len(parts) > 1 else parts[0]
