@@ -59,7 +59,7 @@ class FastGRU:
     def __init__(self, agent: Agent, steps: int, slots: int, dtype: torch.dtype) -> None:
         self.steps, self.slots = steps, slots
         self._parameters = [*agent.encoder.parameters(), *agent.gru.parameters()]
-        # In float32 these are the parameters themselves, and copying to them does nothing.
+        # In float32, each `.to(dtype)` here is the tensor itself, and a copy to itself is free.
         self._weights = [parameter.data.to(dtype) for parameter in self._parameters]
         self._gradients = [torch.zeros_like(weight) for weight in self._weights]
         size, device = agent.hidden_size, agent.actor.weight.device
@@ -72,14 +72,13 @@ class FastGRU:
         self._encoded_operand = self._encoded.to(dtype)
         self._memory_operand = self._memory.to(dtype)
         self._memory_gradients = buffer(steps, size)
-        # The three gates are reset, update and candidate. The backward pass reuses these two
+        # The three gates are reset, update and candidate. The backward pass reuses the next two
         # buffers for their own gradients.
-        self._from_input, self._from_memory = (buffer(steps, 3 * size, dtype) for _ in range(2))
-        gates, (self._recalled, self._gate_gradient) = buffer(steps, 3 * size), buffer(2, 3 * size)
+        gates, self._gate_gradient = buffer(steps, 3 * size), buffer(1, 3 * size)[0]
+        self._from_input, self._from_memory = gates.to(dtype), buffer(steps, 3 * size, dtype)
         self._work, self._product = buffer(3, size).unbind(), buffer(steps, size, dtype)
         # Slicing costs as much as a small kernel, so every step's views are made here.
         self._gates = [(step, step[:, : 2 * size], *step.chunk(3, dim=1)) for step in gates]
-        self._recalled_parts = self._recalled.split(2 * size, dim=1)
         self._memories, self._memory_operands = self._memory.unbind(), self._memory_operand.unbind()
         self._by_step = list(zip(self._from_input, self._from_memory, strict=True))
         self._run_forward = _as_cuda_graph(self._forward, device)
@@ -100,16 +99,16 @@ class FastGRU:
         for weight, parameter in zip(self._weights, self._parameters, strict=True):
             weight.copy_(parameter.data)
         encoder, encoder_bias, input_weight, memory_weight, input_bias, memory_bias = self._weights
-        torch.addmm(encoder_bias, _rows(self._inputs), encoder.T, out=_rows(self._product))
-        self._encoded_operand.copy_(_tanh_(self._encoded.copy_(self._product)))
         encoded = _rows(self._encoded_operand)
+        torch.addmm(encoder_bias, _rows(self._inputs), encoder.T, out=encoded)
+        self._encoded_operand.copy_(_tanh_(self._encoded.copy_(self._encoded_operand)))
         torch.addmm(input_bias, encoded, input_weight.T, out=_rows(self._from_input))
         memories, recall_weight = self._memories, memory_weight.T
-        recalled_switches, recalled_candidate = self._recalled_parts
         for step, (from_input, from_memory) in enumerate(self._by_step):
             gates, switches, reset, update, candidate = self._gates[step]
             before = self._memory_operands[step].copy_(memories[step])
-            self._recalled.copy_(torch.addmm(memory_bias, before, recall_weight, out=from_memory))
+            recalled = torch.addmm(memory_bias, before, recall_weight, out=from_memory).float()
+            recalled_switches, recalled_candidate = recalled.split(switches.shape[1], dim=1)
             gates.copy_(from_input)
             switches.add_(recalled_switches).sigmoid_()
             _tanh_(candidate.addcmul_(reset, recalled_candidate))
@@ -129,12 +128,15 @@ class FastGRU:
             torch.sub(self._memories[step], candidate, out=work).mul_(carried)
             _sigmoid_backward(work, update, grad_input=update_gradient)
             _tanh_backward(carried.sub_(kept), candidate, grad_input=candidate_gradient)
-            work.copy_(from_memory[:, 2 * size :]).mul_(candidate_gradient)
+            torch.mul(from_memory[:, 2 * size :].float(), candidate_gradient, out=work)
             _sigmoid_backward(work, reset, grad_input=reset_gradient)
+            torch.mul(candidate_gradient, reset, out=work)
             from_input.copy_(self._gate_gradient)
-            candidate_gradient.mul_(reset)
+            candidate_gradient.copy_(work)
             from_memory.copy_(self._gate_gradient)
-            carried.copy_(torch.mm(from_memory, memory_weight, out=product)).add_(kept)
+            if step:
+                recalled = torch.mm(from_memory, memory_weight, out=product).float()
+                torch.add(recalled, kept, out=carried)
 
         from_input, from_memory = _rows(self._from_input), _rows(self._from_memory)
         encoded, into_encoder = _rows(self._encoded_operand), _rows(self._product)

@@ -13,8 +13,8 @@ from rover.training.run.job import Job
 from rover.training.run.selection import FEWEST_WORLDS
 
 NOMINAL_TICKS_PER_SECOND = 1e6  # a budget in ticks is planned as if it ran at this rate
-FIRST_EXPORT_SECONDS = 5.0  # after the start, and also the least before the end
-SHORTEST_EXPORT_GAP, LONGEST_EXPORT_GAP = 10.0, 120.0
+FIRST_EXPORT_SECONDS = 5.0  # after the start
+SHORTEST_EXPORT_GAP, LONGEST_EXPORT_GAP = 20.0, 120.0
 
 
 class Budget:
@@ -27,7 +27,7 @@ class Budget:
         else:
             self.nominal_seconds = start.budget or 0.0
             to_go = self.nominal_seconds - start.seconds
-        # For each worker. Together, the comparisons take about 6% of the budget.
+        # For each worker. Together, the comparisons take about 5% of the budget.
         self._fewest_worlds = math.ceil(FEWEST_WORLDS / distributed.world_size())
         self._usual_worlds = max(
             self._fewest_worlds, job.cores * min(self.nominal_seconds / 4, 128)
@@ -64,18 +64,18 @@ class Budget:
         before, self._last_rollout = self._last_rollout, heartbeat.beat()
         if before is not None:
             self._rollout_seconds = self._last_rollout - before
-        if not self._compared:  # until then, scoring is taken to cost what training does
+        if not self._compared:  # until then, scoring is taken to cost 0.7 of what training does
             own_trials = ticks / distributed.world_size() / rules.TRIAL_TICKS
-            self._world_seconds = 2 * self._rollout_seconds / own_trials
+            self._world_seconds = 2 * 0.7 * self._rollout_seconds / own_trials
 
     def export_due(self, progress: float) -> bool:
-        """Soon after a start, and then about four times a run."""
+        """Soon after a start, and then about three times a run, but not just before its end."""
         now = progress * self.nominal_seconds
+        gap = min(max(self.nominal_seconds / 3, SHORTEST_EXPORT_GAP), LONGEST_EXPORT_GAP)
         if self._next_export is None:
             self._next_export = now + FIRST_EXPORT_SECONDS
-        if not self._next_export <= now < self.nominal_seconds - FIRST_EXPORT_SECONDS:
+        if not self._next_export <= now < self.nominal_seconds - gap / 2:
             return False
-        gap = min(max(self.nominal_seconds / 4, SHORTEST_EXPORT_GAP), LONGEST_EXPORT_GAP)
         self._next_export = now + gap
         return True
 
