@@ -1,6 +1,7 @@
 """Times the other things that a user waits for, small and large."""
 
 import os
+import shlex
 import subprocess
 import sys
 import tempfile
@@ -14,17 +15,48 @@ from benchmarks import commands
 from rover.training.run.logger import METRICS_NAME, read_metrics
 
 ENV = "rover.sim.env:MarsRover-v0"
+TRAIN, EVALUATE = (shlex.quote(f"{commands.ROOT}/{name}.py") for name in ("train", "evaluate"))
+EXPERIMENT = "-m rover.experiment base= deep=--epochs=2 --seeds 1 2 --ticks 2e5 --trials 64"
+GRID = "gamma=.91,.92,.93,.94,.95,.96,97 clip=.1,.2,.3,.4,.5,.6"
+# Each runs in a folder that holds a short run, `warm`, and a recipe with a typo.
+COMMANDS = {
+    **{f"evaluate, {n} trials": f"{EVALUATE} warm --trials {n}" for n in (1, 1000, 10_000)},
+    **{f"report, {n} trials": f"-m rover.report warm --trials {n}" for n in (16, 1024)},
+    "replay, 5 s": "-m rover.report.replay warm --from 10 --to 15",
+    "replay, 120 s": "-m rover.report.replay warm",
+    "replay as CSV, 5 s": "-m rover.report.replay warm --from 10 --to 15 --output a.csv",
+    "replay as CSV, 120 s": "-m rover.report.replay warm --output a.csv",
+    "train --recipe, one rollout": f"{TRAIN} --recipe warm --output again",
+    "train --init, one rollout": f"{TRAIN} --init warm --ticks 1 --output init",
+    "experiment, 4 runs of 200k ticks": EXPERIMENT,
+    "the same, with every run kept": EXPERIMENT,
+    "submit --recipe": "-m rover.submission --recipe warm",
+    "submit --check": "-m rover.submission --check submission.zip",
+    "submit --rehearse, 20M ticks": "-m rover.submission --rehearse submission.zip --seconds 20",
+}
+TYPOS = {
+    "train, a flag": f"{TRAIN} --gama 0.9",
+    "train, a recipe": f"{TRAIN} --recipe typo.toml",
+    "train, a pool": f"{TRAIN} --mix tra 0.1",
+    "train, a file": f"{TRAIN} --init wram",
+    "evaluate": f"{EVALUATE} warm --split trian",
+    "report": "-m rover.report wram",
+    "replay": "-m rover.report.replay warm --form 3",
+    "experiment": "-m rover.experiment base= other=--gama=0.9",
+    "experiment, late among 42 variants": f"-m rover.experiment --grid {GRID}",
+    "submit": "-m rover.submission --recipe typo.toml",
+}
 
 
-def time_command(name: str, *arguments: object) -> None:
-    start = time.perf_counter()
-    process = subprocess.Popen([sys.executable, *map(str, arguments)], stdout=subprocess.DEVNULL)
+def time_command(name: str, words: str, folder: Path, should_fail: bool = False) -> None:
+    start, quiet = time.perf_counter(), subprocess.DEVNULL
+    command = [sys.executable, *shlex.split(words)]
+    process = subprocess.Popen(command, cwd=folder, stdout=quiet, stderr=quiet)
     _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        raise SystemExit(f"{name} failed")
-    print(
-        f"{name}: {time.perf_counter() - start:.1f} s, {usage.ru_maxrss / 1024:.0f} MiB", flush=True
-    )
+    if bool(status) != should_fail:
+        raise SystemExit(f"{name} ended with status {status}")
+    seconds = time.perf_counter() - start
+    print(f"{name}: {seconds:.1f} s, {usage.ru_maxrss / 1024:.0f} MiB", flush=True)
 
 
 def time_steps(slots: int, steps: int) -> None:
@@ -43,24 +75,16 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as temporary:
         folder = Path(temporary)
         os.environ["NUMBA_CACHE_DIR"] = str(folder / "kernels")
+        os.environ["PYTHONPATH"] = str(commands.ROOT)
         for cache in ("cold", "warm"):
-            commands.train(folder, 15, 1, "--device", "cpu")
-            first = read_metrics(folder / METRICS_NAME)[0]
+            commands.python(commands.ROOT / "train.py", "--ticks", 1, "--output", folder / cache)
+            first = read_metrics(folder / cache / METRICS_NAME)[0]
             print(f"start-up to first update, {cache}: {first['seconds']:.1f} s", flush=True)
-        for trials in (1, 100, 1000, 10_000):
-            time_command(
-                f"evaluate.py, {trials} trials",
-                commands.ROOT / "evaluate.py",
-                folder,
-                "--trials",
-                trials,
-            )
-        time_command(
-            "report, 1024 trials", "-m", "rover.report", folder, "--output", folder / "report.html"
-        )
-        time_command(
-            "replay", "-m", "rover.report.replay", folder, "--output", folder / "replay.gif"
-        )
+        (folder / "typo.toml").write_text("gama = 0.9")
+        for name, words in COMMANDS.items():
+            time_command(name, words, folder)
+        for name, words in TYPOS.items():
+            time_command(f"refusing a typo: {name}", words, folder, should_fail=True)
         for slots in (1, 1024):
             time_steps(slots, 800)
 

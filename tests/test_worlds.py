@@ -17,6 +17,7 @@ from rover.simulator import Spec
 from rover.training import agreement
 from rover.training.envs import Envs, Simulators
 from rover.training.run import probes
+from rover.training.run.checkpoint import Kept
 from rover.training.settings import Settings
 
 
@@ -113,10 +114,11 @@ def test_mixing_ends_when_the_policys_score_does_not_carry_over(tmp_path, monkey
     monkeypatch.setattr("rover.training.run.budget.NOMINAL_TICKS_PER_SECOND", 200)
     for contest, disagrees in ((Short, False), (Boastful, True)):
         job = make_job(tmp_path / contest.__name__, contest)
+        job.status.kept = Kept.PROVEN  # only such a policy is evidence
         checkpoint = work(replace(job, simulators=replace(job.simulators, embedded=True)))
         assert (checkpoint.ticks, checkpoint.finished) == (6400, True)
         assert job.status.disagreed == disagrees
-    assert caplog.text.count("contest's simulator alone, since the policy scores") == 1
+    assert caplog.text.count("contest's simulator alone: the policy scores") == 1
 
 
 @pytest.mark.parametrize(

@@ -52,15 +52,12 @@ def profile(simulator: Simulator, seed: int) -> Profile:
     return Profile(runner.scores.astype(np.float64), mean, np.sqrt((square - mean**2).clip(0)))
 
 
-def require_like_scores(
-    driver: str, theirs: NDArray[np.float64], ours: NDArray[np.float64]
-) -> None:
-    """`theirs` are on the contest's simulator, and `ours` on the embedded one."""
+def scores_differ(theirs: NDArray[np.float64], ours: NDArray[np.float64]) -> str | None:
+    """How one driver's scores on the contest's simulator and on ours differ, if they do."""
     error = np.hypot(Estimate.of(theirs).error or 0.0, Estimate.of(ours).error or 0.0)
     if abs(theirs.mean() - ours.mean()) > SCORE_TOLERANCE * ours.mean() + 3 * error:
-        raise Disagreement(
-            f"{driver} scores {theirs.mean():.0f} m on it, and {ours.mean():.0f} m on ours"
-        )
+        return f"scores {theirs.mean():.0f} m on it, and {ours.mean():.0f} m on ours"
+    return None
 
 
 @np.errstate(invalid="ignore")
@@ -71,7 +68,8 @@ def differing_sensors(open_contest: Callable[[int], Simulator]) -> tuple[int, ..
         if value != getattr(embedded.spec, name):
             raise Disagreement(f"its {name} is {value}, and ours {getattr(embedded.spec, name)}")
     theirs, ours = profile(contest, 0), profile(embedded, 1)
-    require_like_scores("a script", theirs.scores, ours.scores)
+    if difference := scores_differ(theirs.scores, ours.scores):
+        raise Disagreement(f"a script {difference}")
     stds = np.maximum(theirs.sensor_stds, ours.sensor_stds) + 1e-6
     alike = np.abs(theirs.sensor_means - ours.sensor_means) / stds <= SENSOR_TOLERANCE
     differing = tuple(np.flatnonzero(~alike).tolist())

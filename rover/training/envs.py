@@ -52,11 +52,15 @@ class Simulators:
         """Of the one that chooses the export."""
         return "contest" if self.open_contest else "embedded"
 
+    @property
+    def mixed(self) -> bool:
+        return bool(self.open_contest) and self.embedded
+
     def opener(self, split: str) -> Callable[[int], Simulator]:
         return self.open_contest or Courses("embedded", split).open
 
     def __str__(self) -> str:
-        return "contest and embedded" if self.open_contest and self.embedded else self.name
+        return "contest and embedded" if self.mixed else self.name
 
 
 class Envs(TrialRunner):

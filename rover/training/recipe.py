@@ -123,6 +123,8 @@ def _convert(key: str, value: Any, hint: Any) -> Any:
         return value
     if origin is dict and isinstance(value, dict):
         return {name: _convert(f"{key}.{name}", one, options[1]) for name, one in value.items()}
+    if origin in (list, tuple) and isinstance(value, list | tuple):  # in a setting of your own
+        return origin(value)
     if type(value) is hint or (hint, type(value)) == (Path, str):
         return hint(value).expanduser() if hint is Path else value
     if hint in (int, float) and type(value) in (int, float) and abs(value) < 1e300:

@@ -3,7 +3,7 @@
 import logging
 import math
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 from typing import Any
@@ -13,11 +13,10 @@ import torch
 from numpy.typing import NDArray
 
 from rover import weights, worlds
-from rover.courses import Courses
 from rover.errors import RoverError
 from rover.processes import heartbeat
-from rover.simulator import Simulator
 from rover.training import agreement, distributed
+from rover.training.envs import Simulators
 from rover.training.fast_gru import matmul_dtype
 from rover.training.run import folder
 from rover.training.run.budget import Budget
@@ -36,11 +35,8 @@ class Run:
 
     def __init__(self, job: Job) -> None:
         self._job, self._status, self._leads = job, job.status, distributed.rank() == 0
-        self.simulators, self.cores, self.device = (
-            job.simulators,
-            job.cores,
-            torch.device(job.device),
-        )
+        self.simulators, self.cores = job.simulators, job.cores
+        self.device = torch.device(job.device)
         self.policy_path, self.checkpoint_path = job.policy_path, job.checkpoint_path
         if self.device.type == "cuda":
             torch.cuda.set_device(self.device.index or 0)
@@ -113,14 +109,13 @@ class Run:
         candidate = policy.snapshot(self.simulators.hidden_sensors)
         count = distributed.from_leader(lambda: self._budget.worlds(self.finished))
         chosen = worlds.draw(worlds.SELECTION, self.random, count)
-        began, open_simulator = heartbeat.beat(), self.simulators.opener(self._job.settings.split)
-        with self.phase("export"):
-            new, old = self._play((candidate, self._best), open_simulator, chosen)
-            self._budget.note_comparison(count, heartbeat.beat() - began)
-            self._check_carry_over(candidate, new, chosen)
-        better = is_shown_better(new, old)
-        if better:
+        began = heartbeat.beat()
+        new, old = self._play((candidate, self._best), self.simulators, chosen)
+        self._budget.note_comparison(count, heartbeat.beat() - began)
+        if better := is_shown_better(new, old):
             self._best, self._kept = candidate, Kept.PROVEN
+        if self.simulators.mixed and self._kept == Kept.PROVEN and not self.finished:
+            self._check_carry_over(candidate, new, chosen)
         best_score = (new if better else old).mean()
         if math.isfinite(best_score):
             self._last_score = f" The best policy scored {best_score:.1f} m on {len(new)} worlds."
@@ -155,7 +150,7 @@ class Run:
 
     def close(self) -> Job | None:
         """Returns the rest of the job if the loop ended only to go on with other simulators."""
-        job, interrupted = self._job, self._status.disagreed and self.simulators.embedded
+        job, interrupted = self._job, self._status.disagreed and self.simulators.mixed
         checkpoint = self._save(finished=not (self._stopped or interrupted))
         self._logger.close()
         if interrupted:
@@ -168,22 +163,23 @@ class Run:
         return None
 
     def _play(
-        self, policies: Sequence[Policy], opener: Callable[[int], Simulator], chosen: list[int]
+        self, policies: Sequence[Policy], simulators: Simulators, chosen: list[int]
     ) -> NDArray[np.float64]:
-        return play_together(policies, opener, chosen, self.cores, self._budget.may_compare)
+        opener = simulators.opener(self._job.settings.split)
+        with self.phase("export"):
+            return play_together(policies, opener, chosen, self.cores, self._budget.may_compare)
 
     def _check_carry_over(
         self, policy: Policy, scores: NDArray[np.float64], chosen: list[int]
     ) -> None:
         """A trained policy finds differences between the simulators that a script does not."""
-        if self.simulators.open_contest and self.simulators.embedded and not self.finished:
-            (ours,) = self._play([policy], Courses("embedded").open, chosen)
-            try:
-                agreement.require_like_scores("the policy", scores, ours)
-            except agreement.Disagreement as reason:
-                if self._leads:
-                    log.warning("Training on the contest's simulator alone, since %s.", reason)
-                self._status.disagreed = self.finished = True
+        (ours,) = self._play([policy], replace(self.simulators, open_contest=None), chosen)
+        if agreement.scores_differ(scores, ours):  # unless a passing fault lowered the contest's
+            (scores,) = self._play([policy], self.simulators, chosen)
+        if difference := agreement.scores_differ(scores, ours):
+            if self._leads:
+                log.warning("Training on the contest's simulator alone: the policy %s.", difference)
+            self._status.disagreed = self.finished = True
 
     def _state(self) -> weights.Arrays:
         return {

@@ -47,7 +47,7 @@ class Plan:
 def plans(device: str, cores: int, simulators: Simulators) -> list[Plan]:
     """Best first. Each optional part is dropped alone before any two are dropped together."""
     choices = [simulators]
-    if simulators.open_contest and simulators.embedded:
+    if simulators.mixed:
         choices.append(replace(simulators, embedded=False))
     machines = dict.fromkeys([(device, cores), ("cpu", cores), ("cpu", 1)])
     return [Plan(device, cores, choice) for device, cores in machines for choice in choices]
@@ -64,7 +64,7 @@ def supervise(work: Work, job: Job, choices: list[Plan]) -> None:
         if status.disagreed:
             choices = [plan for plan in choices if not plan.simulators.embedded] or choices
         plan, began = choices[strikes // 2 % len(choices)], time.monotonic()
-        if simulator_strikes >= 3 and job.settings.on_platform and choices[0].simulators.embedded:
+        if simulator_strikes >= 3 and job.settings.on_platform and choices[0].simulators.mixed:
             log.warning("THE CONTEST'S SIMULATOR KEEPS FAILING, so training goes on without it.")
             plan = replace(plan, simulators=replace(choices[0].simulators, open_contest=None))
         log.info("Training on %s", plan)
