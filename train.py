@@ -17,7 +17,7 @@ from torch import Tensor
 from agent import Agent
 from rms import RunningMeanStd
 from rover import rules
-from rover.training import distributed
+from rover.training import distributed, warm_up
 from rover.training.envs import Envs
 from rover.training.fast_gru import FastGRU, log_softmax
 from rover.training.optim import Optimiser, ValueScale
@@ -41,8 +41,8 @@ def schedules(settings: Settings, progress: float) -> tuple[float, float]:
         settings.exploration * (1 - progress),
     )
     if settings.init:  # a file has no optimiser state, so the rates rise from 0 first
-        warm_up = min(1.0, progress / (1 - DECAY_SHARE))
-        return INIT_SCALE * warm_up * rate, INIT_SCALE * exploration
+        rise = min(1.0, progress / (1 - DECAY_SHARE))
+        return INIT_SCALE * rise * rate, INIT_SCALE * exploration
     return rate, exploration
 
 
@@ -188,6 +188,7 @@ def train(settings: Settings, run: Run) -> None:
     prior = exploration_prior(spec.macros).to(run.device)
     if not settings.init and rms.count == 0:
         rms.update(distributed.gather(envs.sample_sensors())[0].flatten(0, 1))
+    warm_ups_left = warm_up.ROLLOUTS if settings.init and optimiser.is_new else 0
 
     while not run.finished:
         progress = run.progress
@@ -205,11 +206,16 @@ def train(settings: Settings, run: Run) -> None:
             value_scale.follow(mean[1], std[1], agent.critic)
             rollout.advantages[:] = (advantages - mean[0]) / std[0]
             rollout.returns[:] = value_scale.from_metres(returns)
-            metrics = update(agent, learning_gru, optimiser, rollout, prior, settings, progress)
+            if (warm_ups_left := warm_ups_left - 1) >= 0:
+                warm_up.fit_critic(agent, learning_gru, rollout)
+            else:
+                run.log(
+                    **update(agent, learning_gru, optimiser, rollout, prior, settings, progress)
+                )
             if not settings.init:  # a trained file keeps its normaliser
                 rms.update(sensors)
 
-        run.log(**metrics, explained_variance=1 - (std[0] / std[1]) ** 2)
+        run.log(explained_variance=1 - (std[0] / std[1]) ** 2)
         run.advance(rollout.rewards.numel() * rules.TICKS_PER_DECISION, scores, attempts)
         if run.export_due and (best := run.choose_export(Policy(agent, rms))):
             with run.exporting():  # through arena.protocol.export, wherever that is installed

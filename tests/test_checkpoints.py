@@ -14,6 +14,7 @@ from helpers import QUICK, TRAIN, Lever, load_policy, make_job, metrics, run, wo
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from tensorboard.util.tensor_util import make_ndarray
 
+from rover import weights
 from rover.errors import RoverError
 from rover.training.run.checkpoint import Checkpoint, checkpoint_path
 from rover.training.run.launch import read_settings, require_success
@@ -155,7 +156,7 @@ def test_checkpoints_stay_out_of_the_platforms_output():
 def test_init_starts_from_a_file_and_keeps_its_normaliser_and_its_score(tmp_path):
     work(make_job(tmp_path / "first", Lever, **QUICK))
     first = load_policy(tmp_path / "first", 4, 3).arrays()
-    job = make_job(tmp_path / "second", Lever, init=tmp_path / "first", seed=9)
+    job = make_job(tmp_path / "second", Lever, init=tmp_path / "first", seed=9, ticks=40 * 640)
     np.testing.assert_equal(load_policy(tmp_path / "second", 4, 3).arrays(), first)
     state = work(job).state
     np.testing.assert_array_equal(state["rms.var"], first["rms.var"])
@@ -163,6 +164,18 @@ def test_init_starts_from_a_file_and_keeps_its_normaliser_and_its_score(tmp_path
     scores = [metrics(tmp_path / name)[-1]["argmax_score"] for name in ("first", "second")]
     assert scores[1] >= scores[0] > 2
     require_success(job)
+
+
+def test_init_fits_a_critic_of_any_scale_before_it_touches_the_policy(tmp_path):
+    work(make_job(tmp_path, Lever, **QUICK))
+    policy = load_policy(tmp_path, 4, 3)
+    policy.agent.critic.weight.data *= -100
+    weights.export(tmp_path / "odd", policy)
+    state = work(make_job(tmp_path, Lever, init=tmp_path / "odd", gamma=0.5, ticks=30 * 640)).state
+    for name, array in policy.arrays().items():
+        assert np.array_equal(state[name], array) != name.startswith("critic"), name
+    assert metrics(tmp_path)[0]["explained_variance"] < 0.5
+    assert np.abs(state["critic.weight"]).max() < 0.2 * policy.agent.critic.weight.abs().max()
 
 
 def test_init_refuses_what_is_no_policy_and_touches_nothing(finished_run, tmp_path):

@@ -113,17 +113,35 @@ def test_workers_talk_over_loopback_and_barely_use_dev_shm(tmp_path):
         assert sum(area.size for area in areas if "/dev/shm" in area.path) < 2**20
 
 
-def test_two_torchrun_nodes_train_one_policy(tmp_path):
+CRASHING = """
+import os, train
+from rover.training.run import run
+run.CHECKPOINT_SECONDS, collect = 0, train.collect
+def crash_halfway(*given):
+    print("progress", given[-1], flush=True)
+    assert given[-1] < 0.5 or os.environ["TORCHELASTIC_RESTART_COUNT"] == "1"
+    return collect(*given)
+train.collect = crash_halfway
+train.main()
+"""
+
+
+def test_two_torchrun_nodes_train_one_policy_through_a_restart(tmp_path):
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
-    nodes = []
+    (tmp_path / "crashing.py").write_text(CRASHING)
+    env, nodes = os.environ | on_platform("brief"), []
+    env["PYTHONPATH"] += f":{ROOT}"
     for rank in range(2):
         words = f"-m torch.distributed.run --nnodes 2 --node-rank {rank} --master-addr 127.0.0.1 "
-        words += f"--master-port {port} train.py --ticks 2e4 --seconds 99 --slots 16 --output"
-        command = [sys.executable, *words.split(), tmp_path / str(rank)]
-        nodes.append(subprocess.Popen(command, cwd=ROOT, env=os.environ | on_platform("brief")))
-    assert [node.wait(PATIENCE) for node in nodes] == [0, 0]
+        words += f"--master-port {port} --max-restarts 1 crashing.py --ticks {4 * 7680} "
+        words += f"--seconds 99 --slots 16 --device cpu --output {rank}"
+        command = [sys.executable, *words.split()]
+        nodes.append(subprocess.Popen(command, cwd=tmp_path, env=env, stdout=subprocess.PIPE))
+    for node in nodes:
+        progress = node.communicate(timeout=PATIENCE)[0].split()[1::2]
+        assert (node.returncode, list(map(float, progress))) == (0, [0, 0.25, 0.5, 0.5, 0.75])
     assert metrics(tmp_path / "0")[0]["ticks"] == 2 * 16 * 30 * 8
     assert not (tmp_path / "1").exists()
     load_policy(tmp_path / "0")

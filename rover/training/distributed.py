@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 import torch
 import torch.distributed as dist
 from torch import Tensor
+from torch.distributed.rendezvous import rendezvous
 
 from rover.machine import keep_to_own_core, stop_preempting
 from rover.processes import heartbeat
@@ -29,7 +30,14 @@ def join_on_this_machine(rank: int, size: int, store_path: str) -> None:
 
 def join_under_torchrun() -> None:
     stop_preempting()
-    dist.init_process_group("gloo", timeout=TORCHRUN_PATIENCE)
+    store, rank, size = next(rendezvous("env://", timeout=TORCHRUN_PATIENCE))
+    # The store outlives a restart, and still holds the addresses of the workers that died.
+    fresh = dist.PrefixStore(f"start {restarts_by_torchrun()}", store)  # type: ignore[attr-defined]
+    dist.init_process_group("gloo", None, TORCHRUN_PATIENCE, size, rank, fresh)
+
+
+def restarts_by_torchrun() -> int:
+    return int(os.environ.get("TORCHELASTIC_RESTART_COUNT", 0))
 
 
 def leave() -> None:

@@ -69,6 +69,10 @@ class Optimiser:
         )  # fmt: skip
         steps += 1
 
+    @property
+    def is_new(self) -> bool:
+        return not self._state["steps"]
+
     def state_dict(self) -> dict[str, Tensor]:
         return self._state
 

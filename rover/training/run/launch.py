@@ -106,7 +106,7 @@ def read_settings(arguments: Sequence[str] | None = None) -> tuple[Settings, Che
     layers = recipe.requested(arguments)
     settings = recipe.resolve(*layers)
     path = checkpoint_path(settings.output)
-    if int(os.environ.get("TORCHELASTIC_RESTART_COUNT", 0)) and path.exists():
+    if distributed.restarts_by_torchrun() and path.exists():
         saved = Checkpoint.load(path)
         own = settings.resume or saved.settings == saved_settings(settings)
         if own and not saved.finished:  # otherwise the failure came before this run's first one
