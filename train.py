@@ -10,6 +10,10 @@ from rover.machine import use_one_thread_per_task
 
 STARTED = time.monotonic()  # loading torch counts against the budget
 use_one_thread_per_task()
+if __name__ == "__main__":  # before torch, which takes seconds to load
+    from rover.training.recipe import refuse_typos
+
+    refuse_typos()
 
 import torch
 from torch import Tensor

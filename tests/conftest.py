@@ -41,7 +41,7 @@ def policy_file(tmp_path):
 def finished_run(tmp_path_factory, compiled_kernels):
     """The folder of a short run. Copy it before changing it."""
     folder = tmp_path_factory.mktemp("run")
-    run(TRAIN, "--ticks", 2e5, "--workers", 1, "--slots", 16, "--gamma", 0.9, "--output", folder)
+    run(TRAIN, "--ticks", 4e4, "--workers", 1, "--slots", 16, "--gamma", 0.9, "--output", folder)
     return folder
 
 

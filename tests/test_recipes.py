@@ -1,11 +1,12 @@
 """Flags, and recipes as people save them."""
 
 import math
+import re
 import tomllib
 from dataclasses import fields, replace
 
 import pytest
-from helpers import make_job
+from helpers import TRAIN, make_job, run
 
 from rover.errors import RoverError
 from rover.training import recipe
@@ -31,7 +32,7 @@ def following(tmp_path):
 def test_a_runs_recipe_holds_every_setting_and_gives_them_back(finished_run):
     asked = (
         "--ticks",
-        2e5,
+        4e4,
         "--workers",
         1,
         "--slots",
@@ -135,6 +136,14 @@ def test_a_submitted_recipe_stands_in_for_the_defaults(tmp_path, monkeypatch):
 def test_an_invalid_flag_is_named(flags):
     with pytest.raises(RoverError, match=flags.split()[0]):
         settings_for(*flags.split())
+
+
+@pytest.mark.parametrize("flags", ["--gama 0.9", "--recipe absent.toml", "--init absent"])
+def test_a_typo_is_refused_before_torch_loads(flags):
+    finished = run("-X", "importtime", TRAIN, *flags.split(), check=False)
+    assert finished.returncode
+    assert flags.split()[0 if "gama" in flags else 1] in finished.stderr
+    assert not re.search(r"\| +torch$", finished.stderr, re.MULTILINE)
 
 
 def test_a_segment_must_divide_the_trial(tmp_path):

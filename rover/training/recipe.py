@@ -4,6 +4,7 @@ A recipe is a TOML file with the names of `Settings`. Nothing here loads torch.
 """
 
 import math
+import os
 import sys
 import tomllib
 import types
@@ -16,7 +17,8 @@ from typing import Any, Literal
 import tomli_w
 import tyro
 
-from rover.errors import RoverError, nearest
+from rover.errors import RoverError, clear_errors, nearest
+from rover.files import policy_file
 from rover.training.settings import Settings
 
 Values = dict[str, Any]
@@ -49,6 +51,15 @@ def resolve(*layers: Mapping[str, Any]) -> Settings:
         settings = replace(settings, **layer)
     settings.validate()
     return settings
+
+
+def refuse_typos() -> None:
+    """Exit with a message if the command line is wrong. Under torchrun only rank 0's counts."""
+    with clear_errors():
+        if os.environ.get("RANK", "0") == "0":
+            settings = resolve(*requested())
+            if settings.init and not settings.resume:
+                policy_file(settings.init)
 
 
 def values_of(settings: Settings) -> Values:
