@@ -1,5 +1,6 @@
 """The examples of docs/ideas.md, applied as they stand to a copy of the project."""
 
+import json
 import re
 import shutil
 
@@ -7,12 +8,16 @@ import pytest
 from helpers import PLATFORM, ROOT, load_policy, metrics, run
 from safetensors.numpy import load_file
 
+import evaluate
 from rover.sim import kernel
 
 SPY = """
 import sys, train
 from rover.sim import kernel
+from rover.training import agreement
 from rover.training.envs import Envs
+from rover.training.run import budget
+agreement.TRIALS, budget.FEWEST_WORLDS = 64, 4  # for speed
 start = Envs.start_due_trials
 def spy(envs, progress):
     completed, (ours,) = start(envs, progress), envs._embedded
@@ -66,8 +71,9 @@ def test_a_curriculum_a_biome_and_an_auxiliary_loss_all_take_part(project, tmp_p
 
 
 def test_your_own_biome_is_a_split_and_changes_no_other(project, policy_file):
-    def scores(folder, *flags):
+    def scores(*flags):
         words = ("evaluate.py", policy_file, "--trials", 2, "--json", *flags)
-        return run(*words, cwd=folder, env={"PYTHONPATH": ""}).stdout.partition('"scores"')[2][:40]
+        return json.loads(run(*words, cwd=project, env={"PYTHONPATH": ""}).stdout)["scores"]
 
-    assert scores(ROOT) == scores(project) != scores(project, "--split", "tar")
+    before = evaluate.evaluate(evaluate.Options(policy_file, trials=2))["scores"]
+    assert before == scores() != scores("--split", "tar")

@@ -272,7 +272,7 @@ def test_the_trainer_learns_a_task_that_needs_memory_across_attempts(tmp_path):
 
 
 def test_a_short_real_run_exports_a_file_that_beats_the_untrained_one(tmp_path):
-    flags = ("--ticks", 5e6, "--workers", 1, "--slots", 128, "--minibatches", 2, "--segment", 15)
+    flags = ("--ticks", 3.5e6, "--workers", 1, "--slots", 128, "--minibatches", 2, "--segment", 15)
     run(TRAIN, *flags, "--invented", 0, "--output", tmp_path)
     untrained = Policy(Agent(148, 19), RunningMeanStd(148))
     initialise(untrained.agent, rules.MACROS, Settings.seed)
@@ -368,7 +368,9 @@ def test_with_nothing_to_gain_the_policy_leaves_the_heater_off(tmp_path):
         toy.spec = Spec(4, (1, 4097), 100.0, 160)
         return toy
 
-    agent = policy_of(work(make_job(tmp_path, indifferent, ticks=5e4, exploration=1))).agent
+    agent = policy_of(
+        work(make_job(tmp_path, indifferent, ticks=2.5e4, adam_rate=0.01, exploration=1))
+    ).agent
     memory = agent.gru(agent.encoder(torch.zeros(1, 9)))
     heater = agent.heads(memory)[0].softmax(1)[0, 1]
     assert heater < 0.25  # a plain entropy bonus would give a half

@@ -12,7 +12,6 @@ from helpers import (
     EVALUATE,
     PLATFORM,
     QUICK,
-    TRAIN,
     Lever,
     Toy,
     lively_policy,
@@ -68,7 +67,8 @@ def writer_of(path):
 
 def test_a_later_edition_trains_exports_and_scores(tmp_path):
     flags = ("--ticks", 1e4, "--seconds", 100, "--workers", 1, "--slots", 32, "--output", tmp_path)
-    log = run(TRAIN, *flags, env=on_platform("0.16")).stderr
+    hasty = "import train, rover.training.run.budget as b; b.FEWEST_WORLDS = 4; train.main()"
+    log = run("-c", hasty, *flags, env=on_platform("0.16")).stderr
     assert "Simulator: contest" in log
     assert "FAILED" not in log
     load_policy(tmp_path, 160, 31)

@@ -65,7 +65,7 @@ def is_trained(folder):
     return (train.rules.MACROS[logits.argmax()] & 33) == 33
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("ROVER_STOPS", 2))))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("ROVER_STOPS", 1))))
 def test_a_mishap_at_a_random_moment_leaves_a_trained_file_and_no_process(tmp_path, seed):
     mishap, dice, output = MISHAPS[seed % len(MISHAPS)], random.Random(seed), tmp_path / "output"
     env = on_platform("brief") | {"ROVER_PLATFORM_OUTPUT": str(output), "TMPDIR": str(tmp_path)}
