@@ -34,7 +34,7 @@ from rover.weights import Policy
 
 log = logging.getLogger(__name__)
 Train = Callable[[Settings, Run], None]
-TICKS_TO_LEARN = 30_000_000  # the default recipe beats its first weights within half of these
+TICKS_TO_LEARN = 30_000_000  # the default recipe beats its first weights well before these
 
 
 def launch(train: Train, started: float) -> None:
