@@ -137,11 +137,15 @@ class Child(Generic[Held]):
         return ended and f"ended with status {ended.si_status}"
 
 
+def die_with_parent() -> None:
+    _prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
+
+
 def _serve(held: object, pipe: Connection, parent: int) -> None:
     for number in STOP_SIGNALS:
         signal.signal(number, signal.SIG_IGN)
     gc.freeze()  # the parent's garbage may hold what only the parent can free, such as CUDA graphs
-    _prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
+    die_with_parent()
     stop_preempting()
     while os.getppid() == parent:
         function, arguments = pickle.loads(pipe.recv_bytes())

@@ -6,14 +6,13 @@ import signal
 import subprocess
 import sys
 from contextlib import nullcontext
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 import rover
 from rover import rules
 from rover.errors import RoverError
-from rover.processes import PR_SET_PDEATHSIG
+from rover.processes import die_with_parent
 
 
 def python(*arguments: object, log: Path | None = None) -> str:
@@ -22,14 +21,13 @@ def python(*arguments: object, log: Path | None = None) -> str:
     With a `log`, its standard error is added to that file, and a failure gives just the last line.
     """
     command = [sys.executable, *map(str, arguments)]
-    die_with_caller = partial(ctypes.CDLL(None).prctl, PR_SET_PDEATHSIG, signal.SIGKILL)
     with log.open("ab") if log else nullcontext(subprocess.PIPE) as errors:
         finished = subprocess.run(
             command,
             stdout=subprocess.PIPE,
             stderr=errors,
             errors="replace",
-            preexec_fn=die_with_caller,
+            preexec_fn=die_with_parent,
         )
     if finished.returncode < 0:
         raise RoverError(f"{command[1]} was ended: {signal.strsignal(-finished.returncode)}")

@@ -19,7 +19,6 @@ from rover.training.settings import Settings
 
 log = logging.getLogger(__name__)
 MOST_VARIANTS, LONGEST_NAME = 64, 200  # the name in bytes, so that its folder's fits
-DECISIONS = rules.TRIAL_TICKS // rules.TICKS_PER_DECISION
 # What no variant may set, and the flag of the experiment that does.
 RESERVED = {
     "seed": "--seeds",
@@ -56,10 +55,7 @@ def requests(
             settings = recipe.resolve(
                 inherited, common_recipe, own_recipe, common_flags, own_flags, options.budget
             )
-            if DECISIONS % settings.segment:
-                raise RoverError(
-                    f"--segment ({settings.segment}) must divide a trial's {DECISIONS} decisions"
-                )
+            settings.require_whole_segments(rules.TRIAL_TICKS)
             if start and "init" in own_flags | common_flags:
                 raise RoverError("--init and --start both give the first weights: choose one")
         found.append(Request(name, flags, settings))

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
+from rover import rules
 from rover.courses import SimulatorName
 from rover.errors import RoverError, require_between
 
@@ -110,6 +111,12 @@ class Settings:
             slots, minibatches = 512 if seconds < 300 else 1024, 4 if seconds < 1200 else 2
         slots, minibatches = self.slots or slots, self.minibatches or minibatches
         return math.ceil(slots / minibatches) * minibatches, minibatches
+
+    def require_whole_segments(self, trial_ticks: int) -> None:
+        if (decisions := trial_ticks / rules.TICKS_PER_DECISION) % self.segment:
+            raise RoverError(
+                f"--segment ({self.segment}) must divide a trial's {decisions:g} decisions"
+            )
 
     def validate(self) -> None:
         for name, (low, high) in _LIMITS.items():

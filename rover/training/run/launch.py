@@ -130,10 +130,7 @@ def new_job(
 ) -> Job:
     """Check the settings against the simulator, and find the state to start from."""
     spec = simulators.spec
-    if (decisions := spec.trial_ticks / rules.TICKS_PER_DECISION) % settings.segment:
-        raise RoverError(
-            f"--segment ({settings.segment}) must divide a trial's {decisions:g} decisions"
-        )
+    settings.require_whole_segments(spec.trial_ticks)
     first = Policy(Agent(spec.obs_dim, spec.action_dim), RunningMeanStd(spec.obs_dim))
     initialise(first.agent, spec.macros, settings.seed)
     if resumed:
