@@ -18,7 +18,7 @@ from tqdm import tqdm
 
 from rover import worlds
 from rover.courses import Courses, SimulatorName, choose_simulator
-from rover.errors import RoverError, clear_errors, require_between
+from rover.errors import RoverError, clear_errors, require_between, require_device
 from rover.files import policy_file
 from rover.statistics import Estimate
 
@@ -42,6 +42,8 @@ class Options:
     """train, fold-a (b, c), novel-open or your own; for final reports, unseen or novel-closed."""
     simulator: SimulatorName | None = None
     """None means the contest's wherever any of its packages is installed, else the embedded one."""
+    device: str = "cpu"
+    """cpu, or cuda or cuda:N for the embedded simulator and the network on a GPU."""
     cut_holds: bool = False
     """Play as the starter does: in batches of 64, where any ending cuts every hold short."""
     wipe_memory: bool = False
@@ -78,7 +80,11 @@ def evaluate(options: Options) -> dict[str, Any]:
     require_between("seed", options.seed, 0)
     if options.paired and (options.other or not (options.cut_holds or options.wipe_memory)):
         raise RoverError("--paired takes one file, and --cut-holds or --wipe-memory")
-    courses = Courses(choose_simulator(options.simulator), options.split)
+    require_device(options.device, "cpu")
+    courses = Courses(choose_simulator(options.simulator), options.split, options.device)
+    on_gpu = options.device != "cpu"
+    if on_gpu and (options.cut_holds or courses.simulator == "contest"):
+        raise RoverError("--device cuda needs --simulator embedded, and cannot cut holds")
     as_asked = (options.cut_holds, options.wipe_memory)
     entries = [(options.file, *((False, False) if options.paired else as_asked))]
     if options.other or options.paired:
@@ -88,7 +94,7 @@ def evaluate(options: Options) -> dict[str, Any]:
 
     # These load torch, which takes seconds, so a typo is refused first.
     from rover import weights
-    from rover.scoring import PolicyDriver, play
+    from rover.scoring import GPU_BATCH, PolicyDriver, play
 
     policies = [weights.load(file, spec) for file in files]
     chosen = worlds.draw(worlds.REPORT, options.seed, options.trials)
@@ -99,7 +105,8 @@ def evaluate(options: Options) -> dict[str, Any]:
                 partial(PolicyDriver, policy, wipe_memory),
                 courses.open,
                 chosen,
-                cores=usable_cores(),
+                cores=1 if on_gpu else usable_cores(),
+                size=GPU_BATCH if on_gpu else None,
                 cut_holds=cut_holds,
                 on_batch=bar.update,
             )
@@ -107,7 +114,7 @@ def evaluate(options: Options) -> dict[str, Any]:
             results.append(played | summarise(scores))
             all_scores.append(scores)
     result = results[0] | {"simulator": courses.simulator, "split": courses.split}
-    result |= {"seed": options.seed, "worlds": chosen}
+    result |= {"device": options.device, "seed": options.seed, "worlds": chosen}
     if len(results) == 2:
         result |= {"other": results[1], "difference": compare(*all_scores)}
     return result

@@ -23,6 +23,7 @@ class RunningMeanStd:
         self.mean: NDArray[np.float64] = np.zeros(size)
         self.var: NDArray[np.float64] = np.ones(size)
         self.count = 0.0
+        self._on_gpu: Tensor | None = None  # a copy of the two, which CUDA graphs keep reading
 
     def update(self, batch: ArrayLike) -> None:
         """Take in observations [n, size]. Whatever they hold, the statistics stay exportable."""
@@ -33,6 +34,7 @@ class RunningMeanStd:
         self.mean = self.mean + share * shift
         self.var = pooled.clip(VARIANCE_FLOOR, rules.MAX_MAGNITUDE)
         self.count += len(rows)
+        self._refresh()
 
     def _limited(self, rows: NDArray[np.float64]) -> NDArray[np.float64]:
         """NaN counts as the usual value, and a spike as no more than an outlier."""
@@ -44,9 +46,18 @@ class RunningMeanStd:
     def normalize(self, obs: Tensor | ArrayLike) -> Tensor:
         """What the network sees, in float32 as the scorer computes it. NaN reads as the mean."""
         obs = torch.as_tensor(obs, dtype=torch.float32)
-        mean, var = obs.new_tensor(self.mean), obs.new_tensor(self.var)
+        if obs.is_cuda and self._on_gpu is None:
+            self._on_gpu = self._statistics().to(obs.device)
+        mean, var = self._on_gpu if obs.is_cuda and self._on_gpu is not None else self._statistics()
         scaled = (obs - mean).div_((var + rules.VARIANCE_EPSILON).sqrt())
         return scaled.clamp_(-rules.SENSOR_CLIP, rules.SENSOR_CLIP).nan_to_num_()
+
+    def _statistics(self) -> Tensor:
+        return torch.from_numpy(np.array((self.mean, self.var), np.float32))
+
+    def _refresh(self) -> None:
+        if self._on_gpu is not None:
+            self._on_gpu.copy_(self._statistics())
 
     def state_dict(self) -> dict[str, Any]:
         return {"mean": self.mean.copy(), "var": self.var.copy(), "count": np.array(self.count)}
@@ -55,3 +66,4 @@ class RunningMeanStd:
         self.mean = np.asarray(state["mean"]).astype(np.float64)
         self.var = np.asarray(state["var"]).astype(np.float64)
         self.count = float(state["count"])
+        self._refresh()

@@ -5,6 +5,7 @@
 
 # ruff: noqa: E402
 import time
+from functools import partial
 
 from rover.machine import use_one_thread_per_task
 
@@ -21,10 +22,12 @@ from torch import Tensor
 from agent import Agent
 from rms import RunningMeanStd
 from rover import rules
+from rover.graphs import graphed
 from rover.training import distributed, warm_up
+from rover.training.actors import Actors
 from rover.training.envs import Envs
 from rover.training.fast_gru import FastGRU, log_softmax
-from rover.training.optim import Optimiser, ValueScale
+from rover.training.optim import Average, Optimiser, ValueScale
 from rover.training.priors import exploration_prior, initialise
 from rover.training.reward import training_reward
 from rover.training.rollout import Rollout
@@ -36,6 +39,7 @@ from rover.weights import Policy, export
 DECAY_SHARE = 0.7  # learning rates fall linearly to nothing over this last part of the budget
 INIT_SCALE = 0.3  # of the rates and of exploration, for weights that are already trained
 MAX_GRADIENT_NORM = 0.5
+AVERAGED_SHARE = 0.02  # the exported weights are an average over about this much of the run so far
 
 
 def schedules(settings: Settings, progress: float) -> tuple[float, float]:
@@ -60,10 +64,10 @@ def collect(
     rollout: Rollout,
     settings: Settings,
     progress: float,
-) -> Tensor:
+) -> None:
     """Play one segment in every slot, sampling actions, and record it in `rollout`.
 
-    Takes and returns the memory, [slots, hidden]. Only a trial's start clears it.
+    `memory`, [slots, hidden], carries on from call to call. Only a trial's start clears it.
     """
 
     def tensor(array: object) -> Tensor:
@@ -77,18 +81,17 @@ def collect(
         memory = gru(inputs[None], memory)[0]
         return inputs, memory, *agent.heads(memory)
 
-    rollout.memory[0] = memory = memory.masked_fill(tensor(envs.trial_start)[:, None], 0.0)
+    rollout.memory[0] = memory.masked_fill_(tensor(envs.trial_start)[:, None], 0.0)
     for step in range(settings.segment):
-        rollout.inputs[step], memory, logits, rollout.values[step] = look(memory)
+        rollout.inputs[step], memory[:], logits, rollout.values[step] = look(memory)
         log_probs = log_softmax(logits)
         rollout.actions[step] = actions = sample(log_probs.exp())
         rollout.log_probs[step] = log_probs.gather(1, actions[:, None])[:, 0]
-        outcome = envs.step(actions.cpu().numpy())
+        outcome = envs.step(envs.array(actions.to(envs.device)))
         rollout.rewards[step] = tensor(training_reward(outcome, settings, progress))
     # One more look, for the value to bootstrap from. The memory does not keep it.
     *_, rollout.values[-1] = look(memory)
     rollout.trial_ended[0] = tensor(envs.trial_over)
-    return memory
 
 
 def sample(probs: Tensor) -> Tensor:
@@ -153,25 +156,24 @@ def update(
     rollout: Rollout,
     prior: Tensor,
     settings: Settings,
-    progress: float,
-) -> dict[str, float]:
+    rate: float,
+    exploration: float,
+) -> dict[str, Tensor]:
     """Learn from the rollout, in minibatches of whole slots. Returns the mean diagnostics."""
-    rate, exploration = schedules(settings, progress)
-    batches, taken = settings.epochs * rollout.minibatches(gru.slots), []
-    for batch in batches:
+    rows, taken = [], []
+    for batch in settings.epochs * rollout.minibatches(gru.slots):
         memory = gru(batch.inputs, batch.memory[0])
         logits, values = agent.heads(memory)
         loss, diagnostics = ppo_loss(logits, values, batch, prior, exploration, settings)
         optimiser.gradient.zero_()
         loss.backward()
         distributed.average(optimiser.gradient)
-        if torch.nn.utils.clip_grad_norm_(agent.parameters(), MAX_GRADIENT_NORM).isfinite():
-            optimiser.step(rate * settings.muon_rate, rate * settings.adam_rate)
-            taken.append(torch.stack(list(diagnostics.values())).detach())
-    if not taken:
-        raise FloatingPointError("no minibatch gave a finite gradient; is the reward finite?")
-    means = dict(zip(diagnostics, torch.stack(taken).mean(0).tolist(), strict=True))
-    return means | {"skipped_steps": len(batches) - len(taken)}
+        taken.append(optimiser.clip(MAX_GRADIENT_NORM))
+        optimiser.step(rate * settings.muon_rate, rate * settings.adam_rate)
+        rows.append(torch.stack(list(diagnostics.values())).detach())
+    finite = torch.stack(taken)[:, None]
+    means = torch.stack(rows).where(finite, torch.nan).nanmean(0)
+    return dict(zip(diagnostics, means, strict=True)) | {"skipped_steps": (~finite).sum()}
 
 
 def train(settings: Settings, run: Run) -> None:
@@ -182,9 +184,11 @@ def train(settings: Settings, run: Run) -> None:
     optimiser = Optimiser(agent.to(run.device), settings.weight_decay, run.dtype)
     value_scale = ValueScale().to(run.device)
     run.restore(agent, rms=rms, optimiser=optimiser, value=value_scale)
+    average = Average(agent)
 
-    slots, minibatches = settings.batch_sizes(run.device.type == "cuda", run.nominal_seconds)
-    envs = Envs(run.simulators, slots, run.cores, settings, run.random, run.progress)
+    slots, minibatches = settings.batch_sizes(run.on_gpu, run.nominal_seconds)
+    envs = Envs(run.simulators, slots, run.cores, settings, run.random, run.progress, run.device)
+    actors = Actors(collect, run.simulators, run.cores, settings, agent, run.random)
     acting_gru = FastGRU(agent, 1, envs.slots, run.dtype)
     learning_gru = FastGRU(agent, settings.segment, envs.slots // minibatches, run.dtype)
     rollout = Rollout.empty(agent, settings.segment, envs.slots, run.dtype)
@@ -193,12 +197,17 @@ def train(settings: Settings, run: Run) -> None:
     if not settings.init and rms.count == 0:
         rms.update(distributed.gather(envs.sample_sensors())[0].flatten(0, 1))
     warm_ups_left = warm_up.ROLLOUTS if settings.init and optimiser.is_new else 0
+    # On a GPU, each of these two is one launch.
+    play = partial(collect, envs, agent, rms, acting_gru, memory, rollout, settings)
+    learn = partial(update, agent, learning_gru, optimiser, rollout, prior, settings)
+    play, learn = graphed(play, envs.device), graphed(learn, distributed.graph_device(run.device))
 
     while not run.finished:
         progress = run.progress
         with run.phase("collect"):
-            memory = collect(envs, agent, rms, acting_gru, memory, rollout, settings, progress)
+            play(progress)
             scores, attempts = envs.start_due_trials(progress)
+            actors.contribute(rollout, agent, rms, progress)
 
         with run.phase("update"):
             values = value_scale.to_metres(rollout.values)
@@ -213,15 +222,17 @@ def train(settings: Settings, run: Run) -> None:
             if (warm_ups_left := warm_ups_left - 1) >= 0:
                 warm_up.fit_critic(agent, learning_gru, rollout)
             else:
-                run.log(
-                    **update(agent, learning_gru, optimiser, rollout, prior, settings, progress)
-                )
+                metrics = learn(*schedules(settings, progress))
+                if metrics["policy_loss"].isnan():
+                    raise FloatingPointError("no gradient was finite; is the reward finite?")
+                run.log(**metrics)
             if not settings.init:  # a trained file keeps its normaliser
                 rms.update(sensors)
 
         run.log(explained_variance=1 - (std[0] / std[1]) ** 2)
         run.advance(rollout.rewards.numel() * rules.TICKS_PER_DECISION, scores, attempts)
-        if run.export_due and (best := run.choose_export(Policy(agent, rms))):
+        average.follow(agent, AVERAGED_SHARE * run.ticks / run.rollout_ticks)
+        if run.export_due and (best := run.choose_export(Policy(average.agent, rms))):
             with run.exporting():  # through arena.protocol.export, wherever that is installed
                 export(run.policy_path, best, run.export_seconds, expendable=[run.checkpoint_path])
 

@@ -1,7 +1,7 @@
 """Choosing a simulator, and opening it on a split."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, cast
 
 from rover import contest
 from rover.errors import RoverError
@@ -16,16 +16,22 @@ class Courses:
 
     simulator: SimulatorName
     split: str = "train"
+    device: str = "cpu"  # the embedded simulator's
 
     def open(self, slots: int) -> Simulator:
         if self.simulator == "contest":
             return contest.ContestSimulator(slots, self.split)
         try:
-            from rover.sim.core import EmbeddedSimulator
+            from rover.sim.core import EmbeddedSimulator, Pools
             from rover.sim.splits import pool_of
         except ImportError as error:
             raise RoverError(f"the embedded simulator needs numba: {error}") from error
-        return EmbeddedSimulator(slots, pool_of(self.split))
+        pools = Pools(pool_of(self.split))
+        if self.device == "cpu":
+            return EmbeddedSimulator(slots, pools)
+        from rover.sim.device import DeviceSimulator  # loads torch
+
+        return cast(Simulator, DeviceSimulator(slots, pools, self.device))
 
 
 def choose_simulator(requested: SimulatorName | None) -> SimulatorName:

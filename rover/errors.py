@@ -34,3 +34,9 @@ def clear_errors() -> Iterator[None]:
         sys.exit(f"error: {error}")
     except KeyboardInterrupt:
         sys.exit(130)
+
+
+def require_device(device: str, *others: str) -> None:
+    kind, _, index = device.partition(":")
+    if device not in (*others, "cuda") and not (kind == "cuda" and index.isdecimal()):
+        raise RoverError(f"--device must be {', '.join(others)}, cuda or cuda:N, not {device!r}")

@@ -1,12 +1,15 @@
 """Plays a driver on a list of worlds, as the leaderboard does."""
 
+import copy
 import math
 from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch import Tensor
 
+from rover.graphs import graphed
 from rover.processes import parallel_map
 from rover.simulator import Floats, Integers, Simulator
 from rover.trials import Outcome, TrialRunner
@@ -14,6 +17,7 @@ from rover.weights import Policy
 
 Driver = Callable[[TrialRunner], Integers]
 BATCH = 256  # slots per core, which bounds the memory of any number of trials
+GPU_BATCH = 32768
 SMALLEST_SHARE = 16  # fewer trials are not worth a process
 STARTER_BATCH = 64
 
@@ -26,16 +30,18 @@ class PolicyDriver:
 
     def __init__(self, policy: Policy, forgetful: bool = False, rows: slice = slice(None)) -> None:
         self._policy, self._forgetful, self._rows = policy, forgetful, rows
-        self._memory = policy.agent.initial(1)
+        self._memory: Tensor | None = None
 
-    @torch.inference_mode()
+    @torch.no_grad()
     def __call__(self, runner: TrialRunner) -> Integers:
         forget = runner.attempt_start if self._forgetful else runner.trial_start
-        obs, *rest = (torch.from_numpy(array[self._rows]) for array in (*runner.inputs, forget))
-        arguments = (self._policy.rms.normalize(obs), *rest, self._memory.expand(len(obs), -1))
-        self.logits, self.values, self._memory = self._policy.agent.step(*arguments)
-        actions: Integers = self.logits.numpy().argmax(axis=1)
-        return actions
+        obs, *rest = (torch.as_tensor(array[self._rows]) for array in (*runner.inputs, forget))
+        if self._memory is None:
+            self._agent = copy.deepcopy(self._policy.agent).to(obs.device)
+            self._memory = self._agent.initial(len(obs), obs.device)
+        arguments = (self._policy.rms.normalize(obs), *rest, self._memory)
+        self.logits, self.values, self._memory[:] = self._agent.step(*arguments)
+        return runner.array((self.logits if obs.is_cuda else self.logits.numpy()).argmax(1))
 
 
 def decisions(
@@ -43,8 +49,9 @@ def decisions(
 ) -> Iterator[Outcome]:
     """Play one world in each slot to the end of the clock, yielding after every decision."""
     runner.start_trials(worlds)
+    decide = graphed(lambda: runner.step(driver(runner), cut_holds), runner.device)
     while not runner.trial_over.all():
-        yield runner.step(driver(runner), cut_holds)
+        yield decide()
 
 
 def play(
@@ -67,7 +74,7 @@ def play(
         runner = TrialRunner(open_simulator(len(share)))
         for _ in decisions(runner, new_driver(), share, cut_holds):
             pass
-        return runner.scores
+        return runner.numpy(runner.scores)
 
     scores = []
     for batch_scores in parallel_map(play_batch, range(0, len(worlds), size), cores):

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 from numpy.typing import NDArray
@@ -56,6 +56,17 @@ class Simulator(Protocol):
 
     def hold(self, words: Words, obs: Floats) -> Hold:
         """Run the control words [ticks, slots], and write the last tick's sensors into `obs`."""
+
+
+@runtime_checkable
+class OnDevice(Protocol):
+    """What a simulator adds if it gives and takes tensors, apart from the arguments of `reset`."""
+
+    xp: Any  # torch, which stands in for NumPy
+    device: Any
+
+    def respawn(self, due: Any, worlds: Any, attempts: Any, obs: Any) -> None:
+        """Start those attempts of those worlds where `due`, and write their sensors into `obs`."""
 
 
 class Combined:

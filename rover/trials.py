@@ -5,13 +5,15 @@ Training and scoring both drive this runner, so the contest's transforms exist o
 
 from dataclasses import dataclass
 from functools import reduce
+from operator import add
+from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from rover import rules
 from rover.processes import heartbeat
-from rover.simulator import Flags, Floats, Hold, Integers, Simulator
+from rover.simulator import Flags, Floats, Hold, Integers, OnDevice, Simulator, Words
 from rover.worlds import attempt_seed
 
 HOLD = rules.TICKS_PER_DECISION
@@ -34,23 +36,43 @@ class Outcome:
 class TrialRunner:
     """Plays one trial in each slot of a simulator.
 
-    The caller starts trials with `start_trials`; attempts respawn by themselves.
+    The caller starts trials with `start_trials`; attempts respawn by themselves. The arrays are
+    NumPy's, or tensors if the simulator is `OnDevice`. So that a GPU can replay `step`, it changes
+    them in place, and never branches on what they hold.
     """
 
     def __init__(self, simulator: Simulator) -> None:
-        self.simulator, self.spec = simulator, simulator.spec
-        slots = self.slots = simulator.slots
-        self.obs = np.zeros((slots, self.spec.obs_dim), np.float32)
-        self.previous_action = np.zeros(slots, np.int64)
-        self.previous_reward = np.zeros(slots, np.float32)
-        self.attempt_start = np.zeros(slots, bool)  # the rules' `previous_done`
-        self.ticks = np.zeros(slots, np.int32)
-        self.x = np.zeros(slots, np.float32)
-        self.record = np.zeros(slots, np.float32)
-        self.attempts = np.zeros(slots, np.int64)
-        self.worlds = np.zeros(slots, np.int64)
-        self._words = np.tile(np.array(self.spec.macros, np.int32), (HOLD, 1))  # [tick, action]
-        self._words[1:] &= ~rules.ONE_SHOT
+        self.simulator, self.spec, self.slots = simulator, simulator.spec, simulator.slots
+        self._on_device = simulator if isinstance(simulator, OnDevice) else None
+        self.device = self._on_device.device if self._on_device else "cpu"
+
+        def zeros(dtype: type, *shape: int) -> Any:
+            return self.array(np.zeros((self.slots, *shape), dtype))
+
+        self.obs: Floats = zeros(np.float32, self.spec.obs_dim)
+        self.previous_action: Integers = zeros(np.int64)
+        self.previous_reward: Floats = zeros(np.float32)
+        self.attempt_start: Flags = zeros(bool)  # the rules' `previous_done`
+        self.ticks: Words = zeros(np.int32)
+        self.x: Floats = zeros(np.float32)
+        self.record: Floats = zeros(np.float32)
+        self.attempts: Integers = zeros(np.int64)
+        self.worlds: Integers = zeros(np.int64)
+        words = np.tile(np.array(self.spec.macros, np.int32), (HOLD, 1))  # [tick, action]
+        words[1:] &= ~rules.ONE_SHOT
+        self._words, self._discounts = self.array(words), self.array(DISCOUNTS)
+        self._slots = self.array(np.arange(self.slots))
+
+    @property
+    def _xp(self) -> Any:
+        return self._on_device.xp if self._on_device else np
+
+    def array(self, values: Any) -> Any:
+        """`values`, as the kind of array that this runner holds."""
+        return self._xp.asarray(values, device=self.device)
+
+    def numpy(self, array: Any) -> NDArray[Any]:
+        return array.cpu().numpy() if self._on_device else array
 
     @property
     def inputs(self) -> tuple[Floats, Integers, Floats, Flags, Floats]:
@@ -60,11 +82,11 @@ class TrialRunner:
 
     @property
     def elapsed(self) -> Floats:
-        return (self.ticks / self.spec.trial_ticks).astype(np.float32)
+        return self._xp.asarray(self.ticks / self.spec.trial_ticks, dtype=self._xp.float32)
 
     @property
     def trial_start(self) -> Flags:
-        return np.equal(self.ticks, 0)
+        return self.ticks == 0
 
     @property
     def trial_over(self) -> Flags:
@@ -72,15 +94,18 @@ class TrialRunner:
 
     @property
     def scores(self) -> Floats:
-        return np.clip(self.record, 0.0, rules.FINISH_X)
+        return self.record.clip(0.0, rules.FINISH_X)
 
     def start_trials(self, worlds: ArrayLike, slots: ArrayLike | None = None) -> None:
         """Begin a world in each of `slots`, or in all. Nothing carries over from the last trial."""
-        chosen = np.arange(self.slots) if slots is None else np.asarray(slots, np.int64)
-        self.worlds[chosen] = worlds
-        self.ticks[chosen] = self.attempts[chosen] = self.previous_action[chosen] = 0
-        self.previous_reward[chosen], self.record[chosen] = 0.0, rules.START_X
-        self._spawn(chosen, trial_start=True)
+        slots = np.arange(self.slots) if slots is None else np.asarray(slots, np.int64)
+        if len(slots):
+            chosen, worlds = self.array(slots), np.full(len(slots), worlds, np.int64)
+            self.obs[chosen] = self.simulator.reset(slots, worlds, True)
+            self.worlds[chosen], self.attempts[chosen] = self.array(worlds), 1
+            self.ticks[chosen] = self.previous_action[chosen] = self.previous_reward[chosen] = 0
+            self.x[chosen] = self.record[chosen] = rules.START_X
+            self.attempt_start[chosen] = True
 
     def step(self, actions: Integers, cut_holds: bool = False) -> Outcome:
         """Hold each slot's macro for one decision.
@@ -89,48 +114,47 @@ class TrialRunner:
         `cut_holds`, any slot's ending stops the hold for all, as in the starter's runner.
         """
         heartbeat.beat()
-        x, rewards, endings = self._hold(actions, cut_holds)
-        held = len(x)
+        xp, (x, rewards, endings) = self._xp, self._hold(actions, cut_holds)
         # A simulation that has blown up counts as an ending, where the rover last stood.
-        lost, garbled = ~(np.abs(x) < BELIEVABLE), ~(np.abs(rewards) < BELIEVABLE)
-        np.copyto(x, self.x, where=lost)
-        np.copyto(rewards, 0.0, where=garbled)
-        endings |= lost
-        self.attempt_start[:] = endings.any(axis=0)
-        failed = np.zeros(self.slots, bool)
-        ended = np.flatnonzero(self.attempt_start)
-        for slot in ended.tolist():
-            last = int(endings[:, slot].argmax())
-            x[last + 1 :, slot], rewards[last + 1 :, slot] = x[last, slot], 0.0
-            time_left = self.ticks[slot] + last + 1 < self.spec.trial_ticks
-            failed[slot] = time_left and x[last, slot] < rules.FINISH_X
+        placed, legible = abs(x) < BELIEVABLE, abs(rewards) < BELIEVABLE
+        x, endings = xp.where(placed, x, self.x), endings | ~placed
+        ended = endings.any(0)
+        played = endings.cumsum(0) == endings  # the ticks up to the first ending, and that one
+        ticks_played = played.sum(0)
+        last_x = x[ticks_played - 1, self._slots]
+        x, rewards = xp.where(played, x, last_x), xp.where(played & legible, rewards, 0.0)
+        time_left = self.ticks + ticks_played < self.spec.trial_ticks
+        failed = ended & time_left & (last_x < rules.FINISH_X)
 
-        progress = x[-1] - self.x
-        energy = (progress - rewards.sum(axis=0)) / np.float32(rules.REWARD_PER_COST)
-        energy[self.attempt_start | garbled.any(axis=0)] = 0.0
-        records = np.vstack((self.record, x))
-        for tick in range(held):  # `np.maximum.accumulate` takes several times as long
-            np.maximum(records[tick], x[tick], out=records[tick + 1])
-        rewards += np.float32(rules.FRONTIER_BONUS) * (records[1:] - records[:-1])
-        self.previous_reward = reduce(np.add, DISCOUNTS[:held] * rewards)  # one order for any batch
-        self.previous_action[:], self.x[:], self.record[:] = actions, x[-1], records[-1]
-        self.ticks += held
-        self._spawn(ended[~self.trial_over[ended]], trial_start=False)
-        seconds_left = np.float32(1 / rules.TICKS_PER_SECOND) * (self.spec.trial_ticks - self.ticks)
-        return Outcome(x[-1], progress, records[-1] - records[0], energy, failed, seconds_left)
+        progress = last_x - self.x
+        energy = (progress - rewards.sum(0)) / rules.REWARD_PER_COST
+        energy = xp.where(~ended & legible.all(0), energy, 0.0)
+        records = xp.vstack((self.record, x))
+        for tick in range(len(x)):  # `np.maximum.accumulate` takes several times as long
+            xp.maximum(records[tick], x[tick], out=records[tick + 1])
+        rewards += rules.FRONTIER_BONUS * (records[1:] - records[:-1])
+        self.previous_reward[:] = reduce(add, self._discounts[: len(x)] * rewards)  # in one order
+        self.previous_action[:], self.record[:], self.attempt_start[:] = actions, records[-1], ended
+        self.ticks += len(x)
+        due = ended & ~self.trial_over
+        self._respawn(due)
+        self.x[:] = xp.where(due, rules.START_X, last_x)
+        self.attempts += due
+        seconds_left = (self.spec.trial_ticks - self.ticks) / rules.TICKS_PER_SECOND
+        return Outcome(last_x, progress, records[-1] - records[0], energy, failed, seconds_left)
 
     def _hold(self, actions: Integers, cut_holds: bool) -> Hold:
-        words = self._words.take(actions, axis=1)
+        words = self._words[:, actions]
         if not cut_holds:
             return self.simulator.hold(words, self.obs)
         ticks: list[Hold] = []
         while len(ticks) < HOLD and not (ticks and ticks[-1].ended.any()):
             ticks.append(self.simulator.hold(words[len(ticks), None], self.obs))
-        return Hold(*map(np.concatenate, zip(*ticks, strict=True)))
+        return Hold(*map(self._xp.concatenate, zip(*ticks, strict=True)))
 
-    def _spawn(self, slots: Integers, trial_start: bool) -> None:
-        if len(slots):
+    def _respawn(self, due: Flags) -> None:
+        if self._on_device:
+            self._on_device.respawn(due, self.worlds, self.attempts, self.obs)
+        elif len(slots := np.flatnonzero(due)):
             seeds = map(attempt_seed, self.worlds[slots].tolist(), self.attempts[slots].tolist())
-            self.obs[slots] = self.simulator.reset(slots, np.fromiter(seeds, np.int64), trial_start)
-            self.x[slots], self.attempt_start[slots] = rules.START_X, True
-            self.attempts[slots] += 1
+            self.obs[slots] = self.simulator.reset(slots, np.fromiter(seeds, np.int64), False)

@@ -22,7 +22,7 @@ start = Envs.start_due_trials
 def spy(envs, progress):
     completed, (ours,) = start(envs, progress), envs._embedded
     names = [ours.biomes[index].name for index in ours.worlds["zones"]["biome"][:, 1]]
-    print(kernel._FINGERPRINT, progress, names.count("Tar"), sum("Invented" in n for n in names))
+    print(kernel.FINGERPRINT, progress, names.count("Tar"), sum("Invented" in n for n in names))
     return completed
 Envs.start_due_trials = spy
 train.main()
@@ -62,7 +62,7 @@ def test_a_curriculum_a_biome_and_an_auxiliary_loss_all_take_part(project, tmp_p
     finished = run("-c", SPY, *flags.split(), "--output", tmp_path / "run", cwd=project, env=env)
     assert f"Simulator: {simulator}" in finished.stderr
     first, *_, last = (line.split() for line in finished.stdout.splitlines())
-    assert first[0] == kernel._FINGERPRINT  # nothing recompiled
+    assert first[0] == kernel.FINGERPRINT  # nothing recompiled
     assert 15 <= int(first[2]) <= 35
     assert (int(first[3]), int(last[3]) > 15) == (0, True)
     assert metrics(tmp_path / "run")[0]["foresight_loss"] > 0

@@ -350,7 +350,7 @@ def test_kernels_compile_where_the_cache_has_no_room(load_kernel, room):
 
 def test_an_edit_to_a_kernels_source_compiles_it_again(load_kernel, monkeypatch):
     assert compiles(load_kernel())
-    monkeypatch.setattr(kernel, "_FINGERPRINT", "edited")
+    monkeypatch.setattr(kernel, "FINGERPRINT", "edited")
     assert compiles(load_kernel())
 
 

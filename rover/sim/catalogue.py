@@ -1,16 +1,16 @@
 """Packs biomes into the tables that kernels read."""
 
-from functools import cache
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from rover.sim.biome import Biome, Effect
-from rover.sim.formula import EXTENDED, ROW, Row, Signal, to_rows
+from rover.sim.formula import EXTENDED, MAX_VALUES, ROW, Row, Signal, to_rows
 from rover.sim.kernel import Table
 from rover.sim.state import BIOME, DRAWN, EFFECT
 
-_OUTPUTS = [signal for signal in Signal if signal >= Signal.PUSH]
+_OUTPUTS = {signal: signal.name.lower() for signal in Signal if signal >= Signal.PUSH}
 
 
 class Catalogue(NamedTuple):
@@ -19,14 +19,16 @@ class Catalogue(NamedTuple):
     biomes: Table
     effects: Table
     rows: Table
+    signals: Table  # where formulas are worked out; nothing in it outlives a tick
 
 
 def _rows_of(effect: Effect) -> list[Row]:
-    return to_rows({signal: getattr(effect, signal.name.lower()) for signal in _OUTPUTS})
+    values = {signal: getattr(effect, name) for signal, name in _OUTPUTS.items()}
+    return to_rows({signal: value for signal, value in values.items() if value})
 
 
-@cache
-def pack(biomes: tuple[Biome, ...]) -> Catalogue:
+def pack(biomes: Sequence[Biome], first_effect: int = 0, first_row: int = 0) -> Catalogue:
+    """Tables that are to stand at `first_effect` and `first_row` of larger ones."""
     table = np.zeros(len(biomes), BIOME)
     effects: list[tuple[float, float, int, tuple[int, int]]] = []
     rows: list[Row] = []
@@ -40,14 +42,13 @@ def pack(biomes: tuple[Biome, ...]) -> Catalogue:
             entry["relief"][index] = factor
         first_of_biome = len(rows)
         for part in ("on_wheels", "on_body"):
-            first_effect = len(effects)
+            first_of_part = len(effects)
             for effect in getattr(biome, part):
-                first_row = len(rows)
+                start = first_row + len(rows)
                 rows += _rows_of(effect)
-                effects.append(
-                    (effect.faster_than, effect.up_to, effect.when, (first_row, len(rows)))
-                )
-            entry[part] = (first_effect, len(effects))
+                span = (start, first_row + len(rows))
+                effects.append((effect.faster_than, effect.up_to, effect.when, span))
+            entry[part] = (first_effect + first_of_part, first_effect + len(effects))
         used = (signal for _, _, *signals, _ in rows[first_of_biome:] for signal in signals)
         entry["extended"] = not EXTENDED.isdisjoint(used)
-    return Catalogue(table, np.array(effects, EFFECT), np.array(rows, ROW))
+    return Catalogue(table, np.array(effects, EFFECT), np.array(rows, ROW), np.zeros(MAX_VALUES))

@@ -1,6 +1,8 @@
 """Many rovers at once, behind the interface of `rover/simulator.py`."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,106 +12,211 @@ from rover.sim.biome import Biome
 from rover.sim.biomes import ANCHORS, TRAINING
 from rover.sim.catalogue import Catalogue, pack
 from rover.sim.course import MIXED, draw_course, seed_random
-from rover.sim.kernel import Table, entry_point
+from rover.sim.kernel import Record, Table, entry_point, kernel, wait_for_others
 from rover.sim.physics import advance, spawn
 from rover.sim.sensors import observe
-from rover.sim.state import ROVER, WORLD, Ending
-from rover.sim.terrain import build_terrain
+from rover.sim.state import NODES, PART, ROVER, WORLD, Ending
+from rover.sim.terrain import WAVES, build_terrain
 from rover.simulator import Flags, Floats, Hold, Integers, Spec, Words
 
 LOTS = 10007  # a prime; a world's remainder decides its pool
+PLACE_SIZES = (1, 8, 160)  # the most biomes, effects and rows in one place of a pool's room
+_pack_once = cache(pack)
 
 
-@entry_point
-def _hold(
-    rovers: Table,
-    worlds: Table,
-    biomes: Table,
-    effects: Table,
-    rows: Table,
+@kernel
+def hold_slot(
+    rover: Record,
+    world: Record,
+    catalogue: Catalogue,
+    slot: int,
     words: Words,
     obs: Floats,
     x: Floats,
     rewards: Floats,
     ended: Flags,
 ) -> None:
-    catalogue = Catalogue(biomes, effects, rows)
-    for slot in range(len(rovers)):
-        rover, world = rovers[slot], worlds[slot]
-        for tick in range(len(words)):
-            advance(rover, world, catalogue, words[tick, slot])
-            # Rounded as the scorer gets it, through sensor 0.
-            x[tick, slot] = np.float32(rover.x / rules.FINISH_X) * np.float32(rules.FINISH_X)
-            rewards[tick, slot], ended[tick, slot] = rover.reward, rover.ending != Ending.NONE
-        observe(rover, world, obs[slot])
+    zone, start, was_going = world.zones[rover.zone], rover.x, rover.ending == Ending.NONE
+    for tick in range(len(words)):
+        advance(rover, world, catalogue, words[tick, slot])
+        # Rounded as the scorer gets it, through sensor 0.
+        x[tick, slot] = np.float32(rover.x / rules.FINISH_X) * np.float32(rules.FINISH_X)
+        rewards[tick, slot], ended[tick, slot] = rover.reward, rover.ending != Ending.NONE
+    observe(rover, world, obs[slot])
+    zone.driven += rover.x - start
+    zone.failures += was_going and Ending.FINISH.value < rover.ending < Ending.TIME.value
+
+
+@kernel
+def reset_slot(
+    rover: Record,
+    rover_bytes: Table,
+    world: Record,
+    part: Record,
+    biomes: Table,
+    pool: Integers,
+    only_biome: int,
+    waves: Table,
+    seed: int,
+    attempt: int,
+    trial_start: bool,
+    obs: Floats,
+) -> None:
+    """The thread with the first `part` of the terrain also does all the rest."""
+    if part.first == 0:
+        seed_random(world, seed, attempt)
+        if trial_start:
+            draw_course(world, biomes, pool, only_biome)
+    wait_for_others()
+    part.random_state = world.random_state
+    build_terrain(world, part, waves)
+    wait_for_others()
+    if part.first == 0:
+        clock = 0 if trial_start else rover.trial_ticks
+        for index in range(len(rover_bytes)):
+            rover_bytes[index] = 0
+        rover.trial_ticks = clock
+        spawn(rover, world)
+        observe(rover, world, obs)
 
 
 @entry_point
-def _reset(
+def hold_all(
     rovers: Table,
     worlds: Table,
     biomes: Table,
     effects: Table,
     rows: Table,
+    signals: Table,
+    words: Words,
+    obs: Floats,
+    x: Floats,
+    rewards: Floats,
+    ended: Flags,
+) -> None:
+    catalogue = Catalogue(biomes, effects, rows, signals)
+    for slot in range(len(rovers)):
+        hold_slot(rovers[slot], worlds[slot], catalogue, slot, words, obs, x, rewards, ended)
+
+
+@entry_point
+def reset_all(
+    rovers: Table,
+    rover_bytes: Table,
+    worlds: Table,
+    parts: Table,
+    biomes: Table,
+    members: Integers,
+    waves: Table,
     only_biome: int,
     slots: Integers,
     seeds: Integers,
+    attempts: Integers,
     pools: Integers,
     trial_start: bool,
     obs: Floats,
 ) -> None:
+    """Each entry of `slots` has a row in the arguments after it. A negative one is skipped."""
     for index in range(len(slots)):
-        rover, world = rovers[slots[index]], worlds[slots[index]]
-        seed_random(world, seeds[index])
-        if trial_start:
-            draw_course(world, Catalogue(biomes, effects, rows), pools[index], only_biome)
-        build_terrain(world)
-        spawn(rover, world)
-        observe(rover, world, obs[index])
+        slot = slots[index]
+        if slot >= 0:
+            reset_slot(
+                rovers[slot], rover_bytes[slot], worlds[slot], parts[0], biomes,
+                members[pools[index, 0] : pools[index, 1]], only_biome, waves,
+                seeds[index], attempts[index], trial_start, obs[index],
+            )  # fmt: skip
 
 
-class EmbeddedSimulator:
-    """`slots` rovers, each in its own world.
+class Pools:
+    """The biomes that a simulator's courses are drawn from, as the tables that kernels read.
 
     A course puts the biomes of one pool between the anchors. Of several `pools`, each gets its part
     of `shares` of the trials, which may change at any time. With `only`, a course is that biome
-    alone. `rovers` and `worlds` are the live state, laid out in `state.py`.
+    alone. With `room`, a last pool has that many places, to `put` biomes in during a run; the end
+    of `members` says which of them are drawn, and how often.
+    """
+
+    def __init__(self, *pools: Sequence[Biome], only: Biome | None = None, room: int = 0) -> None:
+        pools = ([only],) if only else pools or (TRAINING,)
+        sizes = np.array([len(pool) for pool in pools] + [room] * bool(room))
+        self.shares: NDArray[np.float64] = np.ones(len(sizes))
+        self.biomes = (*ANCHORS, *(biome for pool in pools for biome in pool))
+        self.room, self.first_place = room, len(self.biomes)
+        fixed = _pack_once(self.biomes)
+        self._fixed_sizes = np.array([len(table) for table in fixed[:3]])
+        self.catalogue = Catalogue(
+            *(
+                np.pad(table.view(np.uint8), (0, room * each * table.itemsize)).view(table.dtype)
+                for table, each in zip(fixed, (*PLACE_SIZES, 0), strict=True)
+            )
+        )
+        self.members = np.arange(len(ANCHORS), len(self.biomes) + room)  # pool after pool
+        self.spans = np.column_stack((sizes.cumsum() - sizes, sizes.cumsum()))  # of `members`
+        self.only_biome = len(ANCHORS) if only else MIXED
+        self.on_change: Callable[..., None] | None = None  # told which part of each table
+
+    def put(self, place: int, biomes: Sequence[Biome]) -> None:
+        """Replace the biomes from `place` of the room on. No trial may be playing them."""
+        starts = self._fixed_sizes + np.outer(place + np.arange(len(biomes) + 1), PLACE_SIZES)
+        for biome, start in zip(biomes, starts.tolist(), strict=False):
+            packed = pack((biome,), *start[1:])
+            for table, new, at, most in zip(
+                self.catalogue, packed, start, PLACE_SIZES, strict=False
+            ):
+                if len(new) > most:
+                    raise ValueError(f"{biome.name} is too large for a place, of {PLACE_SIZES}")
+                table[at : at + len(new)] = new
+        if self.on_change:
+            self.on_change(*map(slice, starts[0].tolist(), starts[-1].tolist()))
+
+    def spans_of(self, worlds: Integers) -> Integers:
+        edges = self.shares.cumsum()
+        return self.spans[edges.searchsorted(worlds % LOTS / LOTS * edges[-1], side="right")]
+
+
+class EmbeddedSimulator:
+    """`slots` rovers, each in its own world, on one core. It takes `Pools`, or their arguments.
+
+    `rovers` and `worlds` are the live state, laid out in `state.py`.
     """
 
     spec = Spec()
 
-    def __init__(self, slots: int, *pools: Sequence[Biome], only: Biome | None = None) -> None:
-        pools = ([only],) if only else pools or (TRAINING,)
-        sizes = np.array([len(pool) for pool in pools])
-        self.slots = slots
-        self.shares: NDArray[np.float64] = np.ones(len(pools))
-        self.biomes = (*ANCHORS, *(biome for pool in pools for biome in pool))
+    def __init__(self, slots: int, *pools: Any, only: Biome | None = None) -> None:
+        is_ready = pools and isinstance(pools[0], Pools)
+        self.pools: Pools = pools[0] if is_ready else Pools(*pools, only=only)
+        self.slots, self.biomes = slots, self.pools.biomes
         self.rovers = np.zeros(slots, ROVER)
         self.worlds = np.zeros(slots, WORLD)
         self.last_endings = np.zeros(slots, np.int64)  # of the attempts before the present ones
-        self._catalogue = pack(self.biomes)
-        self._pools = np.column_stack((len(ANCHORS) + sizes.cumsum() - sizes, sizes))
-        self._only_biome = len(ANCHORS) if only else MIXED
 
     def reset(self, slots: Integers, seeds: Integers, trial_start: bool) -> Floats:
         # Kernels do not check bounds. Indexing with `slots` does.
-        clocks = 0 if trial_start else self.rovers["trial_ticks"][slots]
+        slots, pools = np.arange(self.slots)[slots], self.pools
         self.last_endings[slots] = self.rovers["ending"][slots]
-        self.rovers.view(np.uint8).reshape(self.slots, -1)[slots] = 0
-        self.rovers["trial_ticks"][slots] = clocks
-        seeds, edges = np.full(len(slots), seeds, np.int64), self.shares.cumsum()
-        pools = self._pools[edges.searchsorted(seeds % LOTS / LOTS * edges[-1], side="right")]
+        seeds = np.full(len(slots), seeds, np.int64)
         obs = np.empty((len(slots), rules.OBS_DIM), np.float32)
-        state = (self.rovers, self.worlds, *self._catalogue)
-        _reset(*state, self._only_biome, np.array(slots, np.int64), seeds, pools, trial_start, obs)
+        reset_all(
+            self.rovers, self.rovers.view(np.uint8).reshape(self.slots, -1), self.worlds,
+            whole_terrain(), pools.catalogue.biomes, pools.members, WAVES, pools.only_biome,
+            slots, seeds, np.zeros_like(seeds), pools.spans_of(seeds), trial_start, obs,
+        )  # fmt: skip
         return obs
 
     def hold(self, words: Words, obs: Floats) -> Hold:
         if words.shape[1:] != (self.slots,) or obs.shape != (self.slots, rules.OBS_DIM):
             raise ValueError(f"words and sensors must be for {self.slots} slots")
         hold, words = Hold.empty(words), np.ascontiguousarray(words, np.int32)
-        _hold(self.rovers, self.worlds, *self._catalogue, words, obs, *hold)
+        hold_all(self.rovers, self.worlds, *self.pools.catalogue, words, obs, *hold)
         return hold
+
+    def zones(self, slots: Integers) -> Table:
+        """A copy of their zones, [slots, ZONES]."""
+        return self.worlds["zones"][slots]
+
+
+def whole_terrain() -> Table:
+    return np.array([(0, NODES, 0)], PART)
 
 
 def compile_kernels() -> None:

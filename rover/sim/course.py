@@ -5,7 +5,6 @@ import math
 import numpy as np
 
 from rover.sim.biomes import ANCHORS
-from rover.sim.catalogue import Catalogue
 from rover.sim.kernel import Record, Table, kernel
 from rover.sim.state import ZONES
 
@@ -13,11 +12,35 @@ MIXED = -1  # in place of a biome's index: an ordinary course of 14 zones
 FAR = 1e9  # m; where the last zone ends
 ANCHOR_COUNT = len(ANCHORS)
 GAP_SPACING = 25.0
+SLASH, ZERO = b"/0"
 
 
 @kernel
-def seed_random(world: Record, seed: int) -> None:
+def seed_random(world: Record, seed: int, attempt: int) -> None:
+    """Start the stream at `worlds.attempt_seed(seed, attempt)`, which a GPU cannot ask for."""
+    if attempt:
+        checksum = _add_digits(_add_byte(_add_digits(0xFFFFFFFF, seed), SLASH), attempt)
+        seed = (checksum ^ 0xFFFFFFFF) >> 1
     world.random_state = np.uint64(seed)
+
+
+@kernel
+def _add_digits(checksum: int, number: int) -> int:
+    power = 1
+    while power <= number // 10:
+        power *= 10
+    while power:
+        checksum, power = _add_byte(checksum, ZERO + number // power % 10), power // 10
+    return checksum
+
+
+@kernel
+def _add_byte(checksum: int, byte: int) -> int:
+    """CRC-32."""
+    checksum ^= byte
+    for _ in range(8):
+        checksum = (checksum >> 1) ^ (0xEDB88320 * (checksum & 1))
+    return checksum
 
 
 @kernel
@@ -37,23 +60,23 @@ def _draw(world: Record, bounds: Table) -> float:
 
 
 @kernel
-def draw_course(world: Record, catalogue: Catalogue, pool: Table, only_biome: int) -> None:
-    """`pool` is the first of the biomes that lie between the anchors, and their number."""
+def draw_course(world: Record, biomes: Table, pool: Table, only_biome: int) -> None:
+    """`pool` holds the indices of the biomes that lie between the anchors."""
     world.amplitude, world.roughness, world.craters, world.steps = 0.6, 0.45, 22, 20
     world.gap_count = 0
     if only_biome != MIXED:
-        _scale_relief(world, catalogue.biomes[only_biome].relief)
+        _scale_relief(world, biomes[only_biome].relief)
     start = -8.0 if only_biome == MIXED else -FAR
     for index in range(ZONES):
         zone = world.zones[index]
-        zone.start = start
+        zone.start, zone.driven, zone.failures = start, 0.0, 0
         if only_biome == MIXED:
             zone.end = start + uniform(world, 30.0, 70.0) if index < ZONES - 1 else FAR
             zone.biome = _pick_biome(world, pool, index)
             _draw_surprise(world, zone)
         else:
             zone.end, zone.biome, zone.surprise_strength = FAR, only_biome, 0.0
-        biome = catalogue.biomes[zone.biome]
+        biome = biomes[zone.biome]
         _draw_parameters(world, zone, biome)
         if biome.ledges:
             _draw_gaps(world, index)
@@ -64,17 +87,18 @@ def draw_course(world: Record, catalogue: Catalogue, pool: Table, only_biome: in
 def _scale_relief(world: Record, relief: Table) -> None:
     world.amplitude *= uniform(world, relief[0, 0], relief[0, 1])
     world.roughness *= uniform(world, relief[1, 0], relief[1, 1])
-    world.craters = int(world.craters * uniform(world, relief[2, 0], relief[2, 1]) + 0.5)
-    world.steps = int(world.steps * uniform(world, relief[3, 0], relief[3, 1]) + 0.5)
+    world.craters = int(float(world.craters) * uniform(world, relief[2, 0], relief[2, 1]) + 0.5)
+    world.steps = int(float(world.steps) * uniform(world, relief[3, 0], relief[3, 1]) + 0.5)
 
 
 @kernel
 def _pick_biome(world: Record, pool: Table, index: int) -> int:
     """Every third zone is an anchor. No biome returns until its pool has been used up."""
     is_anchor = index % 3 == 0
-    first, choices = (0, ANCHOR_COUNT) if is_anchor else (pool[0], pool[1])
+    choices = ANCHOR_COUNT if is_anchor else len(pool)
     while True:
-        biome = first + int(uniform(world, 0.0, float(choices)))
+        lot = min(int(uniform(world, 0.0, float(choices))), choices - 1)  # float32 may round up
+        biome = lot if is_anchor else pool[lot]
         drawn, uses = 0, 0
         for earlier in range(index):
             if (earlier % 3 == 0) == is_anchor:

@@ -6,7 +6,7 @@ from rover.sim.body import MASS
 from rover.sim.catalogue import Catalogue
 from rover.sim.engine import MAX_RPM, holds
 from rover.sim.formula import Signal, evaluate
-from rover.sim.kernel import Record, kernel, saturate
+from rover.sim.kernel import Record, Table, kernel, saturate
 from rover.sim.state import TICK
 from rover.sim.terrain import slope_at
 
@@ -15,9 +15,9 @@ from rover.sim.terrain import slope_at
 def _add_up(
     rover: Record, zone: Record, biome: Record, span: Record, catalogue: Catalogue, velocity: float
 ) -> None:
-    """Sum the effects in `span` that are active now into the outputs in `rover.signals`."""
-    signals, speed = rover.signals, abs(velocity)
-    signals[Signal.ONE.value], signals[Signal.TICK.value] = 1.0, rover.tick
+    """Sum the effects in `span` that are active now into the outputs in `catalogue.signals`."""
+    signals, speed = catalogue.signals, abs(velocity)
+    signals[Signal.ONE.value], signals[Signal.TICK.value] = 1.0, float(rover.tick)
     signals[Signal.VELOCITY.value], signals[Signal.SPEED.value] = velocity, speed
     signals[Signal.HEADING.value] = 1.0 if velocity >= 0.0 else -1.0
     signals[Signal.GRAVITY.value] = rover.gravity
@@ -34,12 +34,19 @@ def _add_up(
 
 @kernel
 def _extend(
-    rover: Record, world: Record, zone: Record, x: float, axle: float, slip: float, load: float
+    signals: Table,
+    rover: Record,
+    world: Record,
+    zone: Record,
+    x: float,
+    axle: float,
+    slip: float,
+    load: float,
 ) -> None:
     """Supply the further signals of an extended biome, at `x`, and clear its further outputs."""
-    signals, controls = rover.signals, rover.controls
+    controls = rover.controls
     signals[Signal.CLIMB.value], signals[Signal.SURGE.value] = rover.vy, rover.surge
-    signals[Signal.ALOFT.value] = TICK * rover.airborne_ticks
+    signals[Signal.ALOFT.value] = TICK * float(rover.airborne_ticks)
     signals[Signal.SLIP.value], signals[Signal.LOAD.value] = slip, load
     signals[Signal.PITCH.value], signals[Signal.PITCH_RATE.value] = rover.pitch, rover.pitch_rate
     signals[Signal.THROTTLE.value] = rover.throttle if rover.running else 0.0
@@ -54,7 +61,7 @@ def _extend(
     signals[Signal.BATTERY.value] = rover.battery
     signals[Signal.PLACE.value] = x - max(zone.start, 0.0)
     signals[Signal.SLOPE.value], signals[Signal.AXLE.value] = slope_at(world, x), axle
-    signals[Signal.DWELL.value] = TICK * (rover.tick - rover.entry_tick)
+    signals[Signal.DWELL.value] = TICK * float(rover.tick - rover.entry_tick)
     signals[Signal.BUILDUP.value] = rover.buildup
     for output in range(Signal.GRIP.value, Signal.BUILD.value + 1):
         signals[output] = 0.0
@@ -62,12 +69,13 @@ def _extend(
 
 @kernel
 def apply_body_effects(rover: Record, world: Record, zone: Record, catalogue: Catalogue) -> None:
-    biome, signals = catalogue.biomes[zone.biome], rover.signals
+    biome, signals = catalogue.biomes[zone.biome], catalogue.signals
     if biome.on_body.start == biome.on_body.stop:
         return
     if biome.extended:
         slip, load = rover.front.slip + rover.rear.slip, rover.front.load + rover.rear.load
-        _extend(rover, world, zone, rover.x, 0.0, 0.5 * slip, 0.5 * load)
+        _extend(signals, rover, world, zone, rover.x, 0.0, 0.5 * slip, 0.5 * load)
+    signals[Signal.PENETRATION.value] = signals[Signal.WETNESS.value] = 0.0
     _add_up(rover, zone, biome, biome.on_body, catalogue, rover.vx)
     push, drag = signals[Signal.PUSH.value], signals[Signal.DRAG.value]
     lift, vertical_drag = signals[Signal.LIFT.value], signals[Signal.VERTICAL_DRAG.value]
@@ -95,12 +103,12 @@ def wheel_effects(
     wetness: float,
 ) -> tuple[float, float, float, float]:
     """The sinkage, drag, suction and drain on a wheel that touches the ground."""
+    signals = catalogue.signals
     if biome.extended:
         axle = 1.0 if wheel.mount_offset > 0.0 else -1.0
-        _extend(rover, world, zone, wheel.x, axle, wheel.slip, wheel.load)
+        _extend(signals, rover, world, zone, wheel.x, axle, wheel.slip, wheel.load)
     if biome.on_wheels.start == biome.on_wheels.stop:
         return 0.0, 0.0, 0.0, 0.0
-    signals = rover.signals
     signals[Signal.PENETRATION.value], signals[Signal.WETNESS.value] = wheel.penetration, wetness
     _add_up(rover, zone, biome, biome.on_wheels, catalogue, velocity)
     sinkage, drag = signals[Signal.SINKAGE.value], signals[Signal.DRAG.value]
@@ -108,8 +116,6 @@ def wheel_effects(
 
 
 @kernel
-def traction_factors(rover: Record) -> tuple[float, float]:
+def traction_factors(signals: Table) -> tuple[float, float]:
     """On the wheel's grip and on its drive, after `wheel_effects` of an extended biome."""
-    return max(0.0, 1.0 + rover.signals[Signal.GRIP.value]), 1.0 + rover.signals[
-        Signal.THRUST.value
-    ]
+    return max(0.0, 1.0 + signals[Signal.GRIP.value]), 1.0 + signals[Signal.THRUST.value]

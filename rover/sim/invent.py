@@ -26,7 +26,7 @@ from rover.sim.biome import (
 from rover.sim.formula import Formula, ramp, sin, tanh
 
 
-class _Dice:
+class Dice:
     def __init__(self, seed: int) -> None:
         self._random = random.Random(seed).random
 
@@ -44,26 +44,31 @@ class _Dice:
         return self(low, high) if self.chance(probability) else 0.0
 
 
-def _around(centre: float) -> Range:
+def around(centre: float) -> Range:
     return 0.9 * centre, 1.1 * centre
 
 
 def invent(count: int, seed: int) -> tuple[Biome, ...]:
-    dice = _Dice(seed)
-    return tuple(_biome(dice, f"Invented {number}") for number in range(1, count + 1))
+    dice = Dice(seed)
+    return tuple(biome(dice, f"Invented {number}") for number in range(1, count + 1))
 
 
-def _biome(dice: _Dice, name: str) -> Biome:
+def biome(dice: Dice, name: str) -> Biome:
+    plain = ground(dice, name)
+    return _add_trap(dice, plain) if dice.chance(0.75) else plain
+
+
+def ground(dice: Dice, name: str) -> Biome:
     ambient = dice(-115, 70)
     biome = Biome(
         name,
-        grip=_around(dice(0.15, 0.7) if dice.chance(0.3) else dice(0.7, 1.45)),
-        gravity=_around(dice(0.45, 1.3)),
+        grip=around(dice(0.15, 0.7) if dice.chance(0.3) else dice(0.7, 1.45)),
+        gravity=around(dice(0.45, 1.3)),
         ambient=(ambient - 6, ambient + 6),
-        transfer=_around(dice.scale(0.45, 5)),
-        solar=_around(dice.scale(0.03, 3)),
-        drain_factor=_around(dice(1, 1.9)),
-        wind=_around(dice.maybe(0.4, -4, 10)),
+        transfer=around(dice.scale(0.45, 5)),
+        solar=around(dice.scale(0.03, 3)),
+        drain_factor=around(dice(1, 1.9)),
+        wind=around(dice.maybe(0.4, -4, 10)),
         crawl=dice(0.18, 1.15) if dice.chance(0.4) else 0.9,
         scan_cost=dice(0.25, 2.2),
         scan_reach=dice(7, 24),
@@ -73,12 +78,10 @@ def _biome(dice: _Dice, name: str) -> Biome:
         biome = _soften(dice, biome)
     if dice.chance(0.35):
         biome = replace(biome, on_body=(_weather(dice),))
-    if dice.chance(0.75):
-        biome = _add_trap(dice, biome)
     return biome
 
 
-def _soften(dice: _Dice, biome: Biome) -> Biome:
+def _soften(dice: Dice, biome: Biome) -> Biome:
     """Ground that sinks, or water."""
     liquid = not biome.ledges and dice.chance(0.4)
     depth = dice(0, 30) * penetration
@@ -93,18 +96,18 @@ def _soften(dice: _Dice, biome: Biome) -> Biome:
         biome,
         liquid=liquid,
         crawl=dice(0.25, 0.7),
-        viscosity=_around(dice(0.5, 3.5)),
-        sink=_around(dice(0, 0.05)),
-        rut=0.0 if liquid else _around(dice(0.01, 0.07)),
+        viscosity=around(dice(0.5, 3.5)),
+        sink=around(dice(0, 0.05)),
+        rut=0.0 if liquid else around(dice(0.01, 0.07)),
         on_wheels=(soft,),
     )
 
 
-def _wave(dice: _Dice, slowest: float, fastest: float) -> Formula:
+def _wave(dice: Dice, slowest: float, fastest: float) -> Formula:
     return sin(dice.scale(slowest, fastest) * tick + dice(0, 2 * math.pi))
 
 
-def _weather(dice: _Dice) -> Effect:
+def _weather(dice: Dice) -> Effect:
     """Forces that swell and fade, and grow with speed."""
     strength = (1 + _wave(dice, 0.003, 0.008)) * (0.2 + tanh(0.1 * speed))
     return Effect(
@@ -116,7 +119,7 @@ def _weather(dice: _Dice) -> Effect:
     )
 
 
-def _add_trap(dice: _Dice, biome: Biome) -> Biome:
+def _add_trap(dice: Dice, biome: Biome) -> Biome:
     """A hazard that punishes haste or dawdling, on a hidden clock."""
     period = int(dice(400, 1000))
     clock = Clock(period, int(period * dice(0.15, 0.33)), int(dice(0, period)))

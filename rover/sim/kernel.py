@@ -28,7 +28,7 @@ _PACKAGE = Path(__file__).parent
 _COMPILED = "biome biomes body catalogue core course engine formula hazards kernel physics power "
 _COMPILED += "sensors state terrain wheels ../rules"
 _SOURCES = [_PACKAGE / f"{name}.py" for name in _COMPILED.split()]
-_FINGERPRINT = hashlib.sha256(b"".join(path.read_bytes() for path in _SOURCES)).hexdigest()[:12]
+FINGERPRINT = hashlib.sha256(b"".join(path.read_bytes() for path in _SOURCES)).hexdigest()[:12]
 
 
 def kernel(function: Function) -> Function:
@@ -45,7 +45,7 @@ def entry_point(function: Function) -> Function:
     """Compile a function that Python calls, and keep the machine code between runs."""
     # numba notices edits only to the entry point's own file. The name is part of the cache's key,
     # so this makes an edit to any kernel recompile.
-    function.__qualname__ += f"_{_FINGERPRINT}"
+    function.__qualname__ += f"_{FINGERPRINT}"
     compiled = njit(**_OPTIONS)(function)
     with suppress(RuntimeError):  # neither the source folder nor a home can be written
         compiled.enable_caching()
@@ -72,6 +72,11 @@ class _CheckedFiles:
         content = serialize.dumps(entry)
         self._files.flush()  # its index may be the damaged part
         self._files.save(key, (zlib.crc32(content), content))
+
+
+@kernel
+def wait_for_others() -> None:
+    """On a GPU, until every thread that builds this terrain has come here. A core works alone."""
 
 
 @kernel

@@ -79,13 +79,13 @@ def observe(rover: Record, world: Record, obs: NDArray[np.float32]) -> None:
     obs[Sensor.CHARGING.value] = rover.charging
     obs[Sensor.SOLAR_GAIN.value] = rover.solar_gain / 3.0
     obs[Sensor.SOLAR_RATE.value] = world.zones[rover.zone].solar / 3.0
-    obs[Sensor.SCAN_COOLDOWN.value] = rover.scan_cooldown * TICK
+    obs[Sensor.SCAN_COOLDOWN.value] = float(rover.scan_cooldown) * TICK
     obs[Sensor.SCAN_REACH.value] = rover.scan_reach / 24.0
     if rover.scan_ticks > 0 and rover.airborne_ticks == 0:
         obs[Sensor.SCANNING.value] = 1.0
         _scan(rover, world, obs)
 
-    obs[Sensor.CONTROL_WORD.value] = rover.word / 8191.0
+    obs[Sensor.CONTROL_WORD.value] = float(rover.word) / 8191.0
     obs[Sensor.REWARD.value] = rover.reward / 100.0
     obs[Sensor.ACCELERATION.value] = clip(rover.surge / 20.0, -4.0, 4.0)
     obs[Sensor.ACCELERATION.value + 1] = clip(rover.heave / 20.0, -4.0, 4.0)
@@ -107,11 +107,11 @@ def _observe_wheel(
 
 @kernel
 def _observe_engine(rover: Record, obs: NDArray[np.float32]) -> None:
-    obs[Sensor.GEAR.value] = rover.gear / TOP_GEAR
+    obs[Sensor.GEAR.value] = float(rover.gear) / float(TOP_GEAR)
     obs[Sensor.LOAD_FACTOR.value] = rover.load_factor
     obs[Sensor.FUEL_FACTOR.value] = FUEL_FACTOR[rover.gear] / FUEL_FACTOR[TOP_GEAR]
     obs[Sensor.RPM.value] = rover.rpm / MAX_RPM
-    obs[Sensor.DRIVE_MODE.value] = rover.drive_mode / 2.0
+    obs[Sensor.DRIVE_MODE.value] = float(rover.drive_mode) / 2.0
     obs[Sensor.ENGINE_STOPPED.value] = not rover.running
     obs[Sensor.CLUTCH.value] = rover.clutch
     obs[Sensor.TEMPERATURE.value] = rover.temperature / 120.0

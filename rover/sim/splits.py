@@ -1,15 +1,16 @@
 """Which biomes lie between the anchors, for training and for tests of transfer."""
 
 from functools import cache
+from itertools import islice
 
 from rover.errors import RoverError, nearest
-from rover.sim import custom, novel_closed, novel_open
+from rover.sim import compose, custom, novel_closed, novel_open
 from rover.sim.biome import Biome
 from rover.sim.biomes import TRAINING
 from rover.sim.invent import invent
 
 UNSEEN_SEED, UNSEEN_COUNT = 12, 48  # frozen: reported on, never trained on
-INVENTED_SEED, INVENTED_COUNT = 777, 512  # mixed into training
+INVENTED_COUNT = 256  # from the generator that training draws from, with a seed of their own
 # The three Collapses are near copies, so they are left out together.
 FOLDS = {
     "fold-a": ("Collapse A", "Collapse B", "Collapse C", "Gusts"),
@@ -68,7 +69,7 @@ def pool_of(split: str) -> tuple[Biome, ...]:
     if split in NOVEL:
         return NOVEL[split]
     if split == "invented":
-        return invent(INVENTED_COUNT, INVENTED_SEED)
+        return tuple(islice(compose.stream(-1), INVENTED_COUNT))
     if split == "train":
         return TRAINING
     if split == "unseen":

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from rover import rules
-from rover.sim.formula import MAX_VALUES
 
 TICK = 1.0 / rules.TICKS_PER_SECOND  # s
 NODES = 4096
@@ -57,8 +56,8 @@ BIOME = record(
 
 ZONE = record(
     floats=f"start end water_level {DRAWN} rut_threshold "
-    "basin_depth surprise_strength surprise_phase",
-    integers="biome surprise_shape",
+    "basin_depth surprise_strength surprise_phase driven",
+    integers="biome surprise_shape failures",  # `driven` and `failures` add up over the trial
     flags="liquid",
 )
 GAP = record(floats="start width ramp_length ramp_height", integers="zone")
@@ -72,6 +71,9 @@ WORLD = record(
     integers="craters steps gap_count",
 )
 
+# The nodes [first, stop) that one thread builds, and its copy of the world's random stream.
+PART = record(("random_state", "u8"), integers="first stop")
+
 WHEEL = record(
     floats="x y vx vy spin slip load penetration contact_x share mount_offset "
     "arm_x arm_y mount_x mount_y mount_vx mount_vy",
@@ -80,7 +82,6 @@ WHEEL = record(
 ROVER = record(
     ("front", WHEEL),
     ("rear", WHEEL),
-    ("signals", "f8", (MAX_VALUES,)),
     floats="x y pitch vx vy pitch_rate cos_pitch sin_pitch "
     # Sums over the current tick.
     "force_x force_y torque cost scan_cost reward hull_impact "

@@ -5,80 +5,92 @@ import math
 import numpy as np
 
 from rover.sim.course import uniform
-from rover.sim.kernel import Record, clip, kernel, saturate, smoothstep
+from rover.sim.kernel import Record, Table, clip, kernel, saturate, smoothstep, wait_for_others
 from rover.sim.state import NODE_SPACING, NODES, ZONES
 
 LENGTH = NODES * NODE_SPACING
 LAST_FEATURE = 1020.75  # m
+LAST_POSITION = NODES - 1.000001
 RUT_RADIUS = 0.36
 WAVE_HEIGHTS = (0.45, 0.22, 0.10)
-# A wave of any phase is a blend of these two tables, which spares a reset 12,288 sines.
+# A wave of any phase is a blend of a sine and a cosine, which spares a reset 12,288 of them.
 _ANGLES = np.outer((0.13, 0.53, 1.37), np.arange(NODES) * NODE_SPACING)
-WAVE_SINES, WAVE_COSINES = np.sin(_ANGLES).astype("f4"), np.cos(_ANGLES).astype("f4")
+WAVES = np.float32((np.sin(_ANGLES), np.cos(_ANGLES)))  # too large for a GPU's constants
 
 
 @kernel
-def build_terrain(world: Record) -> None:
-    for node in range(NODES):
-        world.heights[node] = 0.0
-        world.void[node] = False
-    _add_waves(world)
+def build_terrain(world: Record, part: Record, waves: Table) -> None:
+    """Build one `PART`. A core's is the whole, and on a GPU many threads take one each."""
+    heights, void = world.heights[part.first : part.stop], world.void[part.first : part.stop]
+    for node in range(len(heights)):
+        heights[node], void[node] = 0.0, False
+    _add_waves(world, part, waves)
     for _ in range(world.steps):
-        _add_step(world)
+        _add_step(world, part)
     for _ in range(world.craters):
-        _add_crater(world)
+        _add_crater(world, part)
     for _ in range(2):
-        _smooth(world)
-    for node in range(20):
-        world.heights[node] *= node / 19
+        _smooth(world, part)
+    for node in range(part.first, min(part.stop, 20)):
+        world.heights[node] *= float(node) / 19.0
     for index in range(ZONES):
         zone = world.zones[index]
         if zone.surprise_strength > 0.0:
-            _add_surprise(world, zone)
+            _add_surprise(world, part, zone)
         if zone.liquid and zone.start < LENGTH:
-            _dig_basin(world, zone)
+            _dig_basin(world, part, zone)
         for gap in range(world.gap_count):
             if world.gaps[gap].zone == index:
-                _cut_gap(world, world.gaps[gap])
+                _cut_gap(world, part, world.gaps[gap])
 
 
 @kernel
-def _nodes(start: float, end: float) -> range:
-    """The nodes from `start` to `end`, in metres."""
+def _span(start: float, end: float) -> tuple[int, int]:
+    """The nodes from `start` to `end`, in metres, as the first and the one after the last."""
     first = math.ceil(clip(start, 0.0, LENGTH) / NODE_SPACING)
     last = math.floor(clip(end, -1.0, LENGTH - NODE_SPACING) / NODE_SPACING)
-    return range(first, last + 1)
+    return int(first), int(last) + 1  # on a GPU they are floats
 
 
 @kernel
-def _add_waves(world: Record) -> None:
+def _nodes(part: Record, start: float, end: float) -> range:
+    first, stop = _span(start, end)
+    return range(max(first, part.first), min(stop, part.stop))
+
+
+@kernel
+def _x_of(node: int) -> float:
+    return float(node) * NODE_SPACING
+
+
+@kernel
+def _add_waves(world: Record, part: Record, waves: Table) -> None:
+    heights = world.heights[part.first : part.stop]
     for wave in range(3):
-        phase, height = uniform(world, 0.0, 2.0 * math.pi), world.amplitude * WAVE_HEIGHTS[wave]
+        phase, height = uniform(part, 0.0, 2.0 * math.pi), world.amplitude * WAVE_HEIGHTS[wave]
         along, across = height * math.cos(phase), height * math.sin(phase)
-        for node in range(NODES):
-            world.heights[node] += (
-                along * WAVE_SINES[wave, node] + across * WAVE_COSINES[wave, node]
-            )
+        sines, cosines = waves[0, wave, part.first :], waves[1, wave, part.first :]
+        for node in range(len(heights)):
+            heights[node] += along * sines[node] + across * cosines[node]
 
 
 @kernel
-def _add_step(world: Record) -> None:
-    start, width = uniform(world, 5.0, LAST_FEATURE), uniform(world, 0.6, 3.4)
-    rise = uniform(world, -1.0, 1.0) * world.amplitude * (0.35 + world.roughness)
-    slope = _nodes(start, start + width)
-    for node in slope:
-        world.heights[node] += rise * smoothstep((node * NODE_SPACING - start) / width)
-    beyond = world.heights[slope.stop :]
+def _add_step(world: Record, part: Record) -> None:
+    start, width = uniform(part, 5.0, LAST_FEATURE), uniform(part, 0.6, 3.4)
+    rise = uniform(part, -1.0, 1.0) * world.amplitude * (0.35 + world.roughness)
+    for node in _nodes(part, start, start + width):
+        world.heights[node] += rise * smoothstep((_x_of(node) - start) / width)
+    beyond = world.heights[max(_span(start, start + width)[1], part.first) : part.stop]
     for node in range(len(beyond)):
         beyond[node] += np.float32(rise)
 
 
 @kernel
-def _add_crater(world: Record) -> None:
-    centre, radius = uniform(world, 7.0, LAST_FEATURE), uniform(world, 0.8, 3.3)
-    depth = uniform(world, 0.25, 0.8) * world.amplitude
-    for node in _nodes(centre - 1.45 * radius, centre + 1.45 * radius):
-        radii = abs(node * NODE_SPACING - centre) / radius
+def _add_crater(world: Record, part: Record) -> None:
+    centre, radius = uniform(part, 7.0, LAST_FEATURE), uniform(part, 0.8, 3.3)
+    depth = uniform(part, 0.25, 0.8) * world.amplitude
+    for node in _nodes(part, centre - 1.45 * radius, centre + 1.45 * radius):
+        radii = abs(_x_of(node) - centre) / radius
         if radii < 1.0:
             world.heights[node] -= depth * (1.0 + math.cos(math.pi * radii)) / 2.0
         else:
@@ -86,19 +98,22 @@ def _add_crater(world: Record) -> None:
 
 
 @kernel
-def _smooth(world: Record) -> None:
-    heights = world.heights
-    before = heights[0]
-    for node in range(1, NODES - 1):
-        here = heights[node]
-        heights[node] = 0.18 * before + 0.64 * here + 0.18 * heights[node + 1]
+def _smooth(world: Record, part: Record) -> None:
+    first, stop = max(part.first, 1), min(part.stop, NODES - 1)
+    heights = world.heights[first:stop]
+    wait_for_others()
+    before, after = world.heights[first - 1], world.heights[stop]
+    wait_for_others()
+    for node in range(len(heights)):
+        here, following = heights[node], heights[node + 1] if node + 1 < len(heights) else after
+        heights[node] = 0.18 * before + 0.64 * here + 0.18 * following
         before = here
 
 
 @kernel
-def _add_surprise(world: Record, zone: Record) -> None:
-    for node in _nodes(zone.start, zone.end):
-        x = node * NODE_SPACING
+def _add_surprise(world: Record, part: Record, zone: Record) -> None:
+    for node in _nodes(part, zone.start, zone.end):
+        x = _x_of(node)
         along = x - zone.start
         fade = (
             smoothstep(along / 3.0) * smoothstep((zone.end - x) / 3.0) * saturate((x - 5.0) / 4.0)
@@ -120,32 +135,35 @@ def _surprise_height(shape: int, along: float, phase: float) -> float:
 
 
 @kernel
-def _dig_basin(world: Record, zone: Record) -> None:
+def _dig_basin(world: Record, part: Record, zone: Record) -> None:
     start, end = max(zone.start, 0.0), min(zone.end, LENGTH)
+    wait_for_others()
     near, far = height_at(world, start), height_at(world, end)
+    wait_for_others()
     zone.water_level = min(near, far)
-    for node in _nodes(start, end):
-        part = (node * NODE_SPACING - start) / (end - start)
-        dip = zone.basin_depth * math.sin(math.pi * part) ** 2
-        world.heights[node] = near + (far - near) * part - dip
+    for node in _nodes(part, start, end):
+        way = (_x_of(node) - start) / (end - start)
+        dip = zone.basin_depth * math.sin(math.pi * way) ** 2
+        world.heights[node] = near + (far - near) * way - dip
 
 
 @kernel
-def _cut_gap(world: Record, gap: Record) -> None:
+def _cut_gap(world: Record, part: Record, gap: Record) -> None:
     foot = gap.start - gap.ramp_length
-    for node in _nodes(foot, gap.start):
-        part = (node * NODE_SPACING - foot) / gap.ramp_length
-        world.heights[node] += gap.ramp_height * part * part
-    for node in _nodes(gap.start, gap.start + gap.width):
+    for node in _nodes(part, foot, gap.start):
+        way = (_x_of(node) - foot) / gap.ramp_length
+        world.heights[node] += gap.ramp_height * way * way
+    for node in _nodes(part, gap.start, gap.start + gap.width):
         world.void[node] = True
 
 
 @kernel
 def _cell(x: float) -> tuple[int, float]:
     """The node before `x`, and how far `x` lies toward the next."""
-    position = clip(x / NODE_SPACING, 0.0, NODES - 1.000001)
+    position = clip(x / NODE_SPACING, 0.0, LAST_POSITION)
     node = int(position)
-    return node & (NODES - 1), position - node  # the mask proves to the compiler that it is >= 0
+    # The mask proves to the compiler that it is >= 0.
+    return node & (NODES - 1), position - float(node)
 
 
 @kernel
@@ -180,7 +198,7 @@ def depth_at(world: Record, x: float, y: float) -> float:
 @kernel
 def slope_at(world: Record, x: float) -> float:
     node, _ = _cell(x)
-    return float(world.heights[node + 1] - world.heights[max(node - 1, 0)]) / (2 * NODE_SPACING)
+    return float(world.heights[node + 1] - world.heights[max(node - 1, 0)]) / (2.0 * NODE_SPACING)
 
 
 @kernel
@@ -193,5 +211,5 @@ def tangent_at(world: Record, x: float) -> tuple[float, float]:
 
 @kernel
 def wear_rut(world: Record, x: float, depth: float) -> None:
-    for node in _nodes(x - RUT_RADIUS, x + RUT_RADIUS):
-        world.heights[node] -= depth * (1.0 - abs(node * NODE_SPACING - x) / RUT_RADIUS)
+    for node in range(*_span(x - RUT_RADIUS, x + RUT_RADIUS)):
+        world.heights[node] -= depth * (1.0 - abs(_x_of(node) - x) / RUT_RADIUS)

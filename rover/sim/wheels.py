@@ -134,7 +134,7 @@ def _meet_ground(
     apply_force(rover, wheel.arm_x, wheel.arm_y, force_x, force_y)
     if catalogue.biomes[biome].extended:
         # Apart from the sum above, whose rounding decides how the other biomes' trials go.
-        hold, drive = traction_factors(rover)
+        hold, drive = traction_factors(catalogue.signals)
         altered = _traction(rover, wheel, thrust, mount_velocity, hold * grip, hold * crawl, drive)
         change = altered - traction
         apply_force(rover, wheel.arm_x, wheel.arm_y, change * tangent_x, change * tangent_y)

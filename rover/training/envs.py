@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -10,16 +10,16 @@ import torch
 from torch import Tensor
 
 from rover import worlds
-from rover.courses import Courses
 from rover.errors import RoverError
 from rover.simulator import Combined, Floats, Integers, Simulator, Spec
 from rover.training.settings import Settings
 from rover.trials import HOLD, TrialRunner
 
 if TYPE_CHECKING:
-    from rover.sim.core import EmbeddedSimulator
+    from rover.training.curriculum import Curriculum
 
 FEWEST_CONTEST_SLOTS = 0.1  # as a share
+LAST_PHASE = (0.7, 0.85)  # of the run: when it begins, and when it is in full effect
 SENSOR_SAMPLE = 256  # observations for the normaliser, per worker and rollout
 
 
@@ -38,6 +38,16 @@ def least_known_share(settings: Settings) -> float:
     return min(pool_shares(settings, step / 100)[settings.split] for step in range(101))
 
 
+def contest_share(settings: Settings, progress: float) -> float:
+    """Beside a GPU's simulator, the share of each update that the contest's worlds are to fill.
+
+    They are few, so for most of the run they only join in. In the last phase they take over all
+    that the known biomes have, and the policy settles on the contest's physics, not on ours.
+    """
+    rise = np.interp(progress, LAST_PHASE, (0.0, 1.0))
+    return float(rise * max(pool_shares(settings, progress)[settings.split], FEWEST_CONTEST_SLOTS))
+
+
 @dataclass(frozen=True)
 class Simulators:
     """What a run plays on: the contest's simulator, the embedded one, or both."""
@@ -46,6 +56,7 @@ class Simulators:
     open_contest: Callable[[int], Simulator] | None = None
     embedded: bool = True
     hidden_sensors: tuple[int, ...] = ()  # those on which the two disagree
+    on_gpu: bool = False  # the embedded one plays there, and `actors.py` plays the contest's
 
     @property
     def name(self) -> str:
@@ -56,15 +67,20 @@ class Simulators:
     def mixed(self) -> bool:
         return bool(self.open_contest) and self.embedded
 
-    def opener(self, split: str) -> Callable[[int], Simulator]:
-        return self.open_contest or Courses("embedded", split).open
+    @property
+    def contest_alone(self) -> "Simulators":
+        return replace(self, embedded=False, on_gpu=False)
 
     def __str__(self) -> str:
-        return "contest and embedded" if self.mixed else self.name
+        names = "contest and embedded" if self.mixed else self.name
+        return names + " (on the GPU)" * self.on_gpu
 
 
 class Envs(TrialRunner):
-    """`slots` trials on each of `cores`, played whole, in segments. `step` is the runner's."""
+    """`slots` trials on each of `cores`, or on the GPU, played whole, in segments.
+
+    `step` is the runner's.
+    """
 
     def __init__(
         self,
@@ -74,18 +90,20 @@ class Envs(TrialRunner):
         settings: Settings,
         random: np.random.Generator,
         progress: float,
+        device: torch.device | str = "cpu",
     ) -> None:
-        self._settings, self._random = settings, random
-        self.hidden_sensors = np.array(simulators.hidden_sensors, np.int64)
-        # The contest's slots cannot change hands, so they are the least that the mix ever asks for.
-        known = max(least_known_share(settings), FEWEST_CONTEST_SLOTS)
-        contest_share = bool(simulators.open_contest) * (known if simulators.embedded else 1)
-        self._contest_slots = min(slots, math.ceil(round(contest_share * slots, 6)))
-        self._contest_share = self._contest_slots / slots
-        self._embedded: list[EmbeddedSimulator] = []
-        self._pools = list(pool_shares(settings, 0.0))
-        each_core = [self._open(simulators, slots) for _ in range(cores)]
-        super().__init__(Combined(each_core, threads=True) if cores > 1 else each_core[0])
+        self._settings, self._random, self._simulators = settings, random, simulators
+        self._contest_slots = 0
+        if simulators.open_contest and not simulators.on_gpu:
+            # These cannot change hands, so they are the least that the mix ever asks for.
+            known = max(least_known_share(settings), FEWEST_CONTEST_SLOTS)
+            share = known if simulators.embedded else 1
+            self._contest_slots = min(slots, math.ceil(round(share * slots, 6)))
+        self._core_slots = slots
+        self._embedded: list[Curriculum] = []
+        each = [self._open(device) for _ in range(1 if simulators.on_gpu else cores)]
+        super().__init__(Combined(each, threads=True) if len(each) > 1 else each[0])
+        self.hidden_sensors = self.array(np.array(simulators.hidden_sensors, np.int64))
         self._segments = self.spec.trial_ticks // (HOLD * settings.segment)
         # First trials are dropped early, each after its own number of segments, so that from then
         # on every rollout holds every part of a trial.
@@ -95,35 +113,42 @@ class Envs(TrialRunner):
 
     def start_due_trials(self, progress: float) -> tuple[Floats, Integers]:
         """Call after each segment. Returns the scores and attempts of the trials just completed."""
-        completed = self.scores[self.trial_over], self.attempts[self.trial_over]
         self._segments_left -= 1
         due = np.flatnonzero(self._segments_left == 0)
         self._segments_left[due] = self._segments
+        for core, embedded in enumerate(self._embedded):
+            own = due[due // self._core_slots == core] % self._core_slots - self._contest_slots
+            embedded.end_trials(own[own >= 0])
+        over = self.numpy(self.trial_over)
+        completed = self.numpy(self.scores)[over], self.numpy(self.attempts)[over]
         self._start(due, progress)
         return completed
 
     def sample_sensors(self) -> Tensor:
         """Raw observations, [n, obs_dim], from slots spread over the batch."""
         stride = math.ceil(self.slots / SENSOR_SAMPLE)
-        return torch.tensor(self.obs[self._random.permutation(self.slots)[::stride]])
+        chosen = self._random.choice(self.slots, math.ceil(self.slots / stride), replace=False)
+        return torch.as_tensor(self.obs[self.array(chosen)])
 
     def _start(self, slots: Integers, progress: float) -> None:
         shares, known = pool_shares(self._settings, progress), self._settings.split
-        shares[known] = max(shares[known] - self._contest_share, 1e-9)
-        for simulator in self._embedded:
-            simulator.shares = np.array([shares.get(pool, 0.0) for pool in self._pools])
+        taken = self._contest_slots / self._core_slots
+        if self._simulators.on_gpu and self._simulators.open_contest:
+            taken = contest_share(self._settings, progress)
+        shares[known] = max(shares[known] - taken, 1e-9)
+        for embedded in self._embedded:
+            embedded.share_out(shares)
         self.start_trials(worlds.draw(worlds.TRAINING, self._random, len(slots)), slots)
 
-    def _open(self, simulators: Simulators, slots: int) -> Simulator:
-        parts = []
-        if simulators.open_contest:
+    def _open(self, device: torch.device | str) -> Simulator:
+        parts, simulators = [], self._simulators
+        if simulators.open_contest and self._contest_slots:
             parts.append(simulators.open_contest(self._contest_slots))
-        if slots > self._contest_slots:
-            from rover.sim.core import EmbeddedSimulator  # needs numba, which may be absent
-            from rover.sim.splits import training_pool
+        if slots := self._core_slots - self._contest_slots:
+            from rover.training.curriculum import Curriculum  # needs numba, which may be absent
 
-            pools = map(training_pool, self._pools)
-            embedded = EmbeddedSimulator(slots - self._contest_slots, *pools)
-            self._embedded.append(embedded)
-            parts.append(embedded)
+            pools = list(pool_shares(self._settings, 0.0))
+            where = device if simulators.on_gpu else None
+            self._embedded.append(Curriculum(pools, slots, self._random, where))
+            parts.append(self._embedded[-1].simulator)
         return Combined(parts) if len(parts) > 1 else parts[0]

@@ -5,7 +5,6 @@ decision by decision; the rest is batched over time. Matrix products may take bf
 and memory always stay in float32.
 """
 
-from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -35,19 +34,6 @@ def matmul_dtype(precision: str, device: torch.device) -> torch.dtype:
             native = bool(torch.cpu.get_capabilities().get("avx512_bf16"))
         precision = "bfloat16" if native else "float32"
     return torch.bfloat16 if precision == "bfloat16" else torch.float32
-
-
-def _as_cuda_graph(work: Callable[[], None], device: torch.device) -> Callable[[], None]:
-    """On a GPU, one launch for hundreds. `work` may touch only tensors that outlive it."""
-    if device.type != "cuda":
-        return work
-    torch.cuda.synchronize()
-    stream, graph = torch.cuda.Stream(device), torch.cuda.CUDAGraph()
-    with torch.cuda.stream(stream):
-        work()
-    with torch.cuda.graph(graph, stream=stream):
-        work()
-    return graph.replay
 
 
 class FastGRU:
@@ -81,8 +67,6 @@ class FastGRU:
         self._gates = [(step, step[:, : 2 * size], *step.chunk(3, dim=1)) for step in gates]
         self._memories, self._memory_operands = self._memory.unbind(), self._memory_operand.unbind()
         self._by_step = list(zip(self._from_input, self._from_memory, strict=True))
-        self._run_forward = _as_cuda_graph(self._forward, device)
-        self._run_backward = _as_cuda_graph(self._backward, device)
 
     def __call__(self, inputs: Tensor, memory: Tensor) -> Tensor:
         """The memory after each decision, [steps, slots, hidden].
@@ -160,11 +144,11 @@ class _Differentiable(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, gru: FastGRU, *parameters: Tensor) -> Tensor:
         ctx.gru = gru
-        gru._run_forward()
+        gru._forward()
         return gru._memory[1:].clone()
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
         ctx.gru._memory_gradients.copy_(gradients[0])
-        ctx.gru._run_backward()
+        ctx.gru._backward()
         return None, *(gradient.to(torch.float32, copy=True) for gradient in ctx.gru._gradients)

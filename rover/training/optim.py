@@ -5,6 +5,7 @@ compiler, which costs 1.4 s of the budget. torch's Muon always works in bfloat16
 times slower on a CPU without it.
 """
 
+import copy
 from collections.abc import Mapping
 
 import torch
@@ -49,6 +50,12 @@ class Optimiser:
         square, self._squares = _flat_zeros(self._rest)
         self._state = {"momentum": momentum, "square": square, "steps": square.new_zeros(())}
 
+    def clip(self, norm: float) -> Tensor:
+        """Shorten the gradient to `norm`. Returns whether it was finite; if not, it becomes 0."""
+        length = self.gradient.norm()
+        self.gradient.mul_((norm / length).clamp(max=1.0)).nan_to_num_(0.0, 0.0, 0.0)
+        return length.isfinite()
+
     @torch.no_grad()
     def step(self, muon_rate: float, adam_rate: float) -> None:
         for matrix, gradient, momentum in zip(
@@ -60,7 +67,7 @@ class Optimiser:
                 change = orthogonalise(direction.T, self._dtype).T * (rows / columns) ** 0.5
             else:
                 change = orthogonalise(direction, self._dtype)
-            matrix.sub_(change.add_(matrix, alpha=self._weight_decay), alpha=muon_rate)
+            matrix.sub_(change.add_(matrix, alpha=self._weight_decay).mul_(muon_rate))
         rest, steps = slice(len(MATRICES), None), self._state["steps"]
         adam(
             list(self._rest), self._gradients[rest], self._momenta[rest], self._squares, [],
@@ -88,6 +95,20 @@ def _flat_zeros(like: list[nn.Parameter]) -> tuple[Tensor, list[Tensor]]:
     return flat, [
         part.view_as(tensor) for part, tensor in zip(flat.split(sizes), like, strict=True)
     ]
+
+
+class Average:
+    """A running average of the agent's weights, which is free of the noise of the latest steps."""
+
+    def __init__(self, agent: Agent) -> None:
+        self.agent, self._rollouts = copy.deepcopy(agent).requires_grad_(False), 0
+
+    @torch.no_grad()
+    def follow(self, agent: Agent, span: float) -> None:
+        """Take in one more rollout's weights. The average reaches back about `span` of them."""
+        self._rollouts += 1
+        share = 1 / max(1.0, min(span, self._rollouts))
+        torch._foreach_lerp_(list(self.agent.parameters()), list(agent.parameters()), share)
 
 
 class ValueScale(nn.Module):

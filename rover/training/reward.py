@@ -18,13 +18,15 @@ def training_reward(outcome: Outcome, settings: Settings, progress: float) -> Fl
     A crash is charged at once, because its true cost, driving the same ground again, lies beyond
     the discount's horizon. That cost is never more than the time left could have added. Energy
     has a price for the same reason, but charging earns nothing, or the rover might stop for it.
+
+    On a GPU the arrays and `progress` are tensors, so keep to operators and methods such as `clip`.
     """
-    thrown_away = np.minimum(outcome.x, USUAL_SPEED * outcome.seconds_left)
+    thrown_away = outcome.x.clip(max=USUAL_SPEED * outcome.seconds_left)
     crash_cost = settings.crash_cost + settings.crash_share * thrown_away
-    gain, driven = np.clip((outcome.record_gain, outcome.progress), -MOST_METRES, MOST_METRES)
-    pay = gain + settings.progress_pay * driven
-    energy_cost = settings.energy_price * np.clip(outcome.energy, 0.0, MOST_ENERGY)
-    return (pay - energy_cost - outcome.failed * crash_cost).astype(np.float32)
+    gain = outcome.record_gain.clip(max=MOST_METRES)
+    pay = gain + settings.progress_pay * outcome.progress.clip(-MOST_METRES, MOST_METRES)
+    energy_cost = settings.energy_price * outcome.energy.clip(0.0, MOST_ENERGY)
+    return pay - energy_cost - outcome.failed * crash_cost
 
 
 def shows_energy(simulator: Simulator) -> bool:

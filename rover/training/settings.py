@@ -9,10 +9,11 @@ from typing import Literal
 
 from rover import rules
 from rover.courses import SimulatorName
-from rover.errors import RoverError, require_between
+from rover.errors import RoverError, require_between, require_device
 
 # A run that writes here is the platform's. The variable lets a rehearsal be one.
 PLATFORM_OUTPUT = Path(os.environ.get("ROVER_PLATFORM_OUTPUT", "/output"))
+OnGpu = Literal["nothing", "network", "everything"]
 
 
 def _default_output() -> Path:
@@ -54,7 +55,7 @@ class Settings:
     """Pools of rover/sim/custom.py, each with its share of the trials: --mix NAME 0.2."""
 
     slots: int | None = None
-    """Trials played at once on each core. None sizes it for the device and the budget."""
+    """Trials played at once on each core, or on the GPU. None suits the device and the budget."""
     minibatches: int | None = None
     """Optimiser steps per epoch. None sizes it for the device and the budget."""
     epochs: int = 1
@@ -103,9 +104,11 @@ class Settings:
         rest = max(0.0, 1 - sum(self.mix.values()))
         return {self.split: rest * (1 - invented), "invented": rest * invented, **self.mix}
 
-    def batch_sizes(self, on_gpu: bool, seconds: float) -> tuple[int, int]:
-        """Slots per core, and minibatches. A longer run can afford fewer, less noisy steps."""
-        if on_gpu:
+    def batch_sizes(self, on_gpu: OnGpu, seconds: float) -> tuple[int, int]:
+        """Slots, and minibatches. A longer run can afford fewer, less noisy steps."""
+        if on_gpu == "everything":
+            slots, minibatches = 16384 if seconds < 100 else 32768, 8
+        elif on_gpu == "network":
             slots, minibatches = 2048, 8  # smaller batches leave the cores waiting on transfers
         else:
             slots, minibatches = 512 if seconds < 300 else 1024, 4 if seconds < 1200 else 2
@@ -130,9 +133,7 @@ class Settings:
                 require_custom(name)
         if sum(self.mix.values()) > 1 + 1e-9:
             raise RoverError(f"--mix gives out more than all of the trials: {self.mix}")
-        kind, _, index = self.device.partition(":")
-        if self.device not in ("auto", "cpu", "cuda") and not (kind == "cuda" and index.isdigit()):
-            raise RoverError(f"--device must be auto, cpu, cuda or cuda:N, not {self.device!r}")
+        require_device(self.device, "auto", "cpu")
 
 
 _LIMITS = {

@@ -13,6 +13,8 @@ from rover.training.run.job import Job
 from rover.training.run.selection import FEWEST_WORLDS
 
 NOMINAL_TICKS_PER_SECOND = 1e6  # a budget in ticks is planned as if it ran at this rate
+GPU_SPEED_UP = 100
+GPU_WORLDS = 4096  # fewer take a GPU no less time
 FIRST_EXPORT_SECONDS = 5.0  # after the start
 SHORTEST_EXPORT_GAP, LONGEST_EXPORT_GAP = 20.0, 120.0
 
@@ -22,8 +24,9 @@ class Budget:
         start, self._origin, self._status = job.start, job.origin, job.status
         self.ticks, self._tick_budget = start.ticks, start.tick_budget
         if start.tick_budget:
-            self.nominal_seconds = start.tick_budget / NOMINAL_TICKS_PER_SECOND
-            to_go = (start.tick_budget - start.ticks) / NOMINAL_TICKS_PER_SECOND
+            rate = NOMINAL_TICKS_PER_SECOND * (GPU_SPEED_UP if job.simulators.on_gpu else 1)
+            self.nominal_seconds = start.tick_budget / rate
+            to_go = (start.tick_budget - start.ticks) / rate
         else:
             self.nominal_seconds = start.budget or 0.0
             to_go = self.nominal_seconds - start.seconds
@@ -33,6 +36,8 @@ class Budget:
             self._fewest_worlds, job.cores * min(self.nominal_seconds / 4, 128)
         )
         self._last_worlds = max(self._fewest_worlds, job.cores * min(2 * to_go, 1024))
+        if job.simulators.on_gpu and not job.simulators.open_contest:
+            self._usual_worlds = self._last_worlds = GPU_WORLDS
         self._next_export: float | None = None
         # Measured as the run goes, to keep back the time for its last export.
         self._rollout_seconds, self._world_seconds, self._export_seconds = 0.0, 0.0, 0.1

@@ -86,10 +86,10 @@ def _train(train: Train, status: Status, started: float) -> Job:
         )
         job = replace(job, best=Policy.of(best), simulators=simulators)
         if under_torchrun:  # which has started the workers, and is what watches them
-            work(train, _share_of_this_rank(job))
+            work(train, _share_of_this_rank(job, cancelled))
         else:
             cores = settings.workers or usable_cores()
-            device = probes.choose_device(settings, cores, cancelled)
+            device, simulators = probes.choose_device(settings, simulators, cores, cancelled)
             supervise(partial(work, train), job, plans(device, cores, simulators))
     return job
 
@@ -195,7 +195,7 @@ def require_success(job: Job) -> None:
         raise RoverError(f"this run learned nothing in {status.ticks:,} ticks: {path} {holds}")
 
 
-def _share_of_this_rank(job: Job) -> Job:
+def _share_of_this_rank(job: Job, cancelled: probes.Cancelled) -> Job:
     """Under torchrun. Replicas stay identical only on one kind of device and with equal batches."""
     device, gpus = job.settings.device, torch.cuda.device_count()
     cores = job.settings.workers or usable_cores() // int(os.environ["LOCAL_WORLD_SIZE"])
@@ -204,4 +204,6 @@ def _share_of_this_rank(job: Job) -> Job:
     if not all_have_gpus:
         return job
     own = device if ":" in device else f"cuda:{int(os.environ['LOCAL_RANK']) % gpus}"
-    return replace(job, device=own, cores=cores)
+    sound = probes.simulates_on(own, job.simulators, cores, cancelled)
+    on_gpu = bool(distributed.gather(torch.tensor(float(sound)))[0].all())
+    return replace(job, device=own, cores=cores, simulators=replace(job.simulators, on_gpu=on_gpu))

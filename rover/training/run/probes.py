@@ -19,6 +19,7 @@ from rover.simulator import Spec
 from rover.training import agreement
 from rover.training.envs import Simulators, least_known_share
 from rover.training.fast_gru import FastGRU, matmul_dtype
+from rover.training.gpu_check import require_sound_and_faster
 from rover.training.reward import shows_energy
 from rover.training.settings import Settings
 
@@ -30,6 +31,7 @@ PATIENCE_SECONDS = 300.0
 SHORTEST_MIXED_BUDGET = 120.0  # s; in less, comparing the simulators costs too much
 AGREEMENT_SECONDS = 180.0
 GPU_SECONDS = 60.0
+GPU_SIMULATOR_SECONDS = 180.0  # with time to compile its kernels and the CPU's
 
 
 def find_simulator(settings: Settings, cancelled: Cancelled) -> tuple[Simulators, bool]:
@@ -89,19 +91,36 @@ def add_embedded(simulators: Simulators, settings: Settings, cancelled: Cancelle
     return simulators
 
 
-def choose_device(settings: Settings, cores: int, cancelled: Cancelled) -> str:
+def choose_device(
+    settings: Settings, simulators: Simulators, cores: int, cancelled: Cancelled
+) -> tuple[str, Simulators]:
+    """The network's device, and the simulators with the embedded one there too if it can be."""
     # Counting asks NVML and starts no CUDA context, which a fork would break.
     if settings.device != "cpu" and torch.cuda.device_count() == 0:
         log.info("No usable GPU was found, so training will use the CPU.")
-        return "cpu"
+        return "cpu", simulators
+    device = "cuda" if settings.device == "auto" else settings.device
+    if simulates_on(device, simulators, cores, cancelled):
+        return device, replace(simulators, on_gpu=True)
     if settings.device != "auto":
-        return settings.device
+        return device, simulators
     try:
         isolated(partial(_require_faster_gpu, settings.precision, cores), GPU_SECONDS, cancelled)
     except RoverError as error:
         log.warning("Training will use the CPU and not the GPU, since %s.", error)
-        return "cpu"
-    return "cuda"
+        return "cpu", simulators
+    return device, simulators
+
+
+def simulates_on(device: str, simulators: Simulators, cores: int, cancelled: Cancelled) -> bool:
+    if device == "cpu" or not simulators.embedded:
+        return False
+    try:
+        isolated(partial(require_sound_and_faster, device, cores), GPU_SIMULATOR_SECONDS, cancelled)
+    except RoverError as error:
+        log.warning("The embedded simulator will not run on the GPU, since %s.", error)
+        return False
+    return True
 
 
 def _require_faster_gpu(precision: str, cores: int) -> None:

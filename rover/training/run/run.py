@@ -3,10 +3,10 @@
 import logging
 import math
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
-from typing import Any
+from typing import Any, SupportsFloat
 
 import numpy as np
 import torch
@@ -15,15 +15,15 @@ from numpy.typing import NDArray
 from rover import weights, worlds
 from rover.errors import RoverError
 from rover.processes import heartbeat
-from rover.training import agreement, distributed
-from rover.training.envs import Simulators
+from rover.training import distributed
 from rover.training.fast_gru import matmul_dtype
 from rover.training.run import folder
 from rover.training.run.budget import Budget
 from rover.training.run.checkpoint import Checkpoint, Kept
 from rover.training.run.job import Job
 from rover.training.run.logger import Logger, WriteErrors
-from rover.training.run.selection import is_shown_better, play_together
+from rover.training.run.selection import Judge, is_shown_better
+from rover.training.settings import OnGpu
 from rover.weights import Policy
 
 log = logging.getLogger(__name__)
@@ -38,7 +38,9 @@ class Run:
         self.simulators, self.cores = job.simulators, job.cores
         self.device = torch.device(job.device)
         self.policy_path, self.checkpoint_path = job.policy_path, job.checkpoint_path
+        self.on_gpu: OnGpu = "everything" if job.simulators.on_gpu else "nothing"
         if self.device.type == "cuda":
+            self.on_gpu = "everything" if job.simulators.on_gpu else "network"
             torch.cuda.set_device(self.device.index or 0)
         # Replicas stay identical only if they round alike.
         can_round = matmul_dtype(job.settings.precision, self.device) == torch.bfloat16
@@ -53,7 +55,7 @@ class Run:
         self.finished = self.export_due = self._stopped = False
         self._best, self._kept, self._last_score = job.best, Kept(job.status.kept), ""
         self._next_save = time.monotonic() + CHECKPOINT_SECONDS
-        self._errors = WriteErrors()
+        self._errors, self._judge = WriteErrors(), Judge(job, self._budget.may_compare)
         self._logger = Logger(job.settings.output, job.simulators.name, job.start, self._errors)
 
     def restore(self, agent: Any, **others: Any) -> None:
@@ -76,8 +78,12 @@ class Run:
             part.load_state_dict({name: torch.tensor(state[prefix + name]) for name in names})
         torch.manual_seed(int(self.random.integers(2**63)))
 
-    def log(self, **metrics: float) -> None:
-        self._logger.add(**metrics)
+    @property
+    def ticks(self) -> int:
+        return self._budget.ticks
+
+    def log(self, **metrics: SupportsFloat) -> None:
+        self._logger.add(**{name: float(value) for name, value in metrics.items()})
 
     def phase(self, name: str) -> AbstractContextManager[None]:
         return self._logger.phase(name)
@@ -85,7 +91,8 @@ class Run:
     def advance(self, ticks: int, scores: NDArray[Any], attempts: NDArray[Any]) -> None:
         """Count one rollout and the trials that it completed, and decide what comes next."""
         budget = self._budget
-        budget.spend(ticks * distributed.world_size())
+        self.rollout_ticks = ticks * distributed.world_size()
+        budget.spend(self.rollout_ticks)
         clock = (budget.progress(), budget.is_spent(), time.monotonic() >= self._next_save)
         mine = (*clock, self._status.stop, len(scores), scores.sum(), attempts.sum())
         (everyone,) = distributed.gather(torch.tensor(np.array(mine, np.float64)))
@@ -109,17 +116,22 @@ class Run:
         candidate = policy.snapshot(self.simulators.hidden_sensors)
         count = distributed.from_leader(lambda: self._budget.worlds(self.finished))
         chosen = worlds.draw(worlds.SELECTION, self.random, count)
-        began = heartbeat.beat()
-        new, old = self._play((candidate, self._best), self.simulators, chosen)
-        self._budget.note_comparison(count, heartbeat.beat() - began)
-        if better := is_shown_better(new, old):
-            self._best, self._kept = candidate, Kept.PROVEN
-        if self.simulators.mixed and self._kept == Kept.PROVEN and not self.finished:
-            self._check_carry_over(candidate, new, chosen)
-        best_score = (new if better else old).mean()
+        began, policies, judge = heartbeat.beat(), (candidate, self._best), self._judge
+        with self.phase("export"):
+            known, *invented = scores = judge.play(policies, chosen)
+            self._budget.note_comparison(count, heartbeat.beat() - began)
+            if better := is_shown_better(*scores):
+                self._best, self._kept = candidate, Kept.PROVEN
+            if self.simulators.mixed and self._kept == Kept.PROVEN and not self.finished:
+                self._check_carry_over(judge.carry_over(candidate, known[0], chosen))
+        best_score = known[0 if better else 1].mean()
         if math.isfinite(best_score):
-            self._last_score = f" The best policy scored {best_score:.1f} m on {len(new)} worlds."
-        self.log(argmax_score=new.mean(), best_score=best_score)
+            self._last_score = (
+                f" The best policy scored {best_score:.1f} m on {known.shape[1]} worlds."
+            )
+        self.log(argmax_score=known[0].mean(), best_score=best_score)
+        if invented:
+            self.log(invented_score=invented[0][0].mean())
         if not self._leads:
             return None
         self._logger.write(self._budget.seconds, self._budget.ticks, self.progress, now=True)
@@ -154,7 +166,7 @@ class Run:
         checkpoint = self._save(finished=not (self._stopped or interrupted))
         self._logger.close()
         if interrupted:
-            alone = replace(self.simulators, embedded=False)
+            alone = self.simulators.contest_alone
             return replace(job, start=checkpoint, best=self._best, simulators=alone)
         if self._leads:
             how = "Stopped" if self._stopped else "Finished"
@@ -162,21 +174,8 @@ class Run:
             log.info("%s after %s ticks.%s", how, ticks, self._last_score)
         return None
 
-    def _play(
-        self, policies: Sequence[Policy], simulators: Simulators, chosen: list[int]
-    ) -> NDArray[np.float64]:
-        opener = simulators.opener(self._job.settings.split)
-        with self.phase("export"):
-            return play_together(policies, opener, chosen, self.cores, self._budget.may_compare)
-
-    def _check_carry_over(
-        self, policy: Policy, scores: NDArray[np.float64], chosen: list[int]
-    ) -> None:
-        """A trained policy finds differences between the simulators that a script does not."""
-        (ours,) = self._play([policy], replace(self.simulators, open_contest=None), chosen)
-        if agreement.scores_differ(scores, ours):  # unless a passing fault lowered the contest's
-            (scores,) = self._play([policy], self.simulators, chosen)
-        if difference := agreement.scores_differ(scores, ours):
+    def _check_carry_over(self, difference: str | None) -> None:
+        if difference:
             if self._leads:
                 log.warning("Training on the contest's simulator alone: the policy %s.", difference)
             self._status.disagreed = self.finished = True

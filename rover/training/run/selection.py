@@ -9,17 +9,62 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from rover.courses import Courses
 from rover.errors import RoverError
-from rover.scoring import Driver, PolicyDriver, play
+from rover.scoring import GPU_BATCH, Driver, PolicyDriver, play
 from rover.simulator import Integers, Simulator
 from rover.statistics import Estimate
-from rover.training import distributed
+from rover.training import agreement, distributed
+from rover.training.envs import pool_shares
+from rover.training.run.job import Job
 from rover.trials import TrialRunner
 from rover.weights import Policy
 
 log = logging.getLogger(__name__)
 FEWEST_WORLDS = 128  # over all workers
 BATCH_WORLDS = 256  # per core
+MOST_KNOWN_LOSS = 0.05  # the share of the score on known worlds that a gain elsewhere may cost
+Scores = NDArray[np.float64]
+
+
+class Judge:
+    """Plays policies on the known biomes and, as the leaderboard may, on biomes that are new."""
+
+    def __init__(self, job: Job, has_time: Callable[[], bool]) -> None:
+        self._job, self._has_time, self._split = job, has_time, job.settings.split
+        trains_on_invented = pool_shares(job.settings, 1.0).get("invented", 0) > 0
+        self._kinds = 2 if job.simulators.embedded and trains_on_invented else 1
+
+    def play(self, policies: Sequence[Policy], worlds: list[int]) -> list[Scores]:
+        """[policies, worlds] for half of `worlds` as known ones, and for the rest as invented."""
+        known = self._known(policies, worlds[:: self._kinds])
+        if self._kinds == 1:
+            return [known]
+        return [known, self._embedded(policies, worlds[1::2], "invented")]
+
+    def carry_over(self, policy: Policy, scores: Scores, worlds: list[int]) -> str | None:
+        """How `scores` on the contest's simulator differ from the policy's on ours, if they do.
+
+        A trained policy finds differences between the two that a script does not.
+        """
+        worlds = worlds[:: self._kinds]
+        (ours,) = self._embedded([policy], worlds, self._split)
+        if agreement.scores_differ(scores, ours):  # unless a passing fault lowered the contest's
+            (scores,) = self._known([policy], worlds)
+        return agreement.scores_differ(scores, ours)
+
+    def _known(self, policies: Sequence[Policy], worlds: list[int]) -> Scores:
+        if open_contest := self._job.simulators.open_contest:
+            return play_together(policies, open_contest, worlds, self._job.cores, self._has_time)
+        return self._embedded(policies, worlds, self._split)
+
+    def _embedded(self, policies: Sequence[Policy], worlds: list[int], split: str) -> Scores:
+        job = self._job
+        if job.simulators.on_gpu:
+            opener = Courses("embedded", split, job.device).open
+            return play_together(policies, opener, worlds, 1, self._has_time, GPU_BATCH // 2)
+        opener = Courses("embedded", split).open
+        return play_together(policies, opener, worlds, job.cores, self._has_time)
 
 
 def play_together(
@@ -28,7 +73,8 @@ def play_together(
     worlds: Sequence[int],
     cores: int,
     has_time: Callable[[], bool],
-) -> NDArray[np.float64]:
+    batch_worlds: int = BATCH_WORLDS,
+) -> Scores:
     """Scores [policies, every worker's worlds], or NaN where a simulator failed or time ran out.
 
     The policies share each batch, so a simulator that restarts harms them alike.
@@ -44,11 +90,12 @@ def play_together(
         def drive(runner: TrialRunner) -> Integers:
             if not has_time():
                 raise RoverError("time ran out")
-            return np.stack([driver(runner) for driver in drivers], axis=1).ravel()
+            choices = [torch.as_tensor(driver(runner)) for driver in drivers]
+            return runner.array(torch.stack(choices, dim=1).ravel())
 
         return drive
 
-    batches = cores * math.ceil(len(worlds) / (cores * BATCH_WORLDS))
+    batches = cores * math.ceil(len(worlds) / (cores * batch_worlds))
     size = count * math.ceil(len(worlds) / batches)
     score = partial(play, new_driver, open_simulator, cores=cores, size=size)
     try:
@@ -60,7 +107,13 @@ def play_together(
     return everyone.reshape(-1, count).T.numpy()
 
 
-def is_shown_better(candidate: NDArray[np.float64], incumbent: NDArray[np.float64]) -> bool:
-    """From their scores on the same worlds: the gain must exceed its standard error."""
-    gain = Estimate.of(candidate - incumbent)
+def is_shown_better(known: Scores, *others: Scores) -> bool:
+    """Each is [candidate and incumbent, worlds]. The gain over all must exceed its standard error.
+
+    The known worlds, which are the contest's own wherever it is installed, have the last word.
+    """
+    candidate, incumbent = np.concatenate((known, *others), axis=1)
+    gain, known_gain = Estimate.of(candidate - incumbent), Estimate.of(known[0] - known[1])
+    if -known_gain.mean - (known_gain.error or 0.0) > MOST_KNOWN_LOSS * known[1].mean():
+        return False
     return gain.count >= FEWEST_WORLDS and gain.mean > (gain.error or 0.0)

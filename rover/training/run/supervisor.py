@@ -46,11 +46,11 @@ class Plan:
 
 def plans(device: str, cores: int, simulators: Simulators) -> list[Plan]:
     """Best first. Each optional part is dropped alone before any two are dropped together."""
-    choices = [simulators]
-    if simulators.mixed:
-        choices.append(replace(simulators, embedded=False))
+    on_cores = replace(simulators, on_gpu=False)
+    choices = [on_cores, on_cores.contest_alone] if simulators.mixed else [on_cores]
     machines = dict.fromkeys([(device, cores), ("cpu", cores), ("cpu", 1)])
-    return [Plan(device, cores, choice) for device, cores in machines for choice in choices]
+    rest = [Plan(device, cores, choice) for device, cores in machines for choice in choices]
+    return [Plan(device, cores, simulators)] * simulators.on_gpu + rest
 
 
 def supervise(work: Work, job: Job, choices: list[Plan]) -> None:
@@ -66,7 +66,12 @@ def supervise(work: Work, job: Job, choices: list[Plan]) -> None:
         plan, began = choices[strikes // 2 % len(choices)], time.monotonic()
         if simulator_strikes >= 3 and job.settings.on_platform and choices[0].simulators.mixed:
             log.warning("THE CONTEST'S SIMULATOR KEEPS FAILING, so training goes on without it.")
-            plan = replace(plan, simulators=replace(choices[0].simulators, open_contest=None))
+            plan = replace(
+                plan,
+                simulators=replace(
+                    choices[0].simulators, open_contest=None, on_gpu=plan.simulators.on_gpu
+                ),
+            )
         log.info("Training on %s", plan)
         try:
             return _run_plan(work, job, plan)

@@ -1,0 +1,65 @@
+"""Replays thousands of small GPU operations with one launch."""
+
+import logging
+import warnings
+from collections.abc import Callable
+from typing import Any, Generic, TypeVar
+
+import torch
+
+from rover.processes import heartbeat
+
+log = logging.getLogger(__name__)
+Result = TypeVar("Result")
+
+
+def graphed(work: Callable[..., Result], device: torch.device | str) -> Callable[..., Result]:
+    """`work`, which takes only numbers, as a CUDA graph. On the CPU it is `work` itself.
+
+    On a GPU the numbers arrive as tensors, and after a few calls no Python in `work` runs again:
+    it must keep its state in tensors, and change them in place. Its result is overwritten by the
+    next call. If it reads a value back from the GPU, it goes on running as plain Python.
+    """
+    return _Graph(work, device) if torch.device(device).type == "cuda" else work
+
+
+class _Graph(Generic[Result]):
+    def __init__(self, work: Callable[..., Result], device: torch.device | str) -> None:
+        self._work, self._device, self._calls = work, device, 0
+        self._stream, self._reads_back = torch.cuda.Stream(device), False
+        self._graph: torch.cuda.CUDAGraph | None = None
+
+    def __call__(self, *numbers: float) -> Result:
+        heartbeat.beat()
+        self._calls += 1
+        if self._calls == 1:
+            self._numbers = [torch.zeros((), device=self._device) for _ in numbers]
+        for tensor, number in zip(self._numbers, numbers, strict=True):
+            tensor.fill_(number)
+        if self._reads_back:
+            return self._work(*self._numbers)
+        if self._calls <= 2:
+            return self._rehearse(watch=self._calls == 2)  # the first call may set things up
+        if self._graph is None:
+            self._graph = torch.cuda.CUDAGraph()
+            with torch.cuda.graph(self._graph, stream=self._stream):
+                self._result = self._work(*self._numbers)
+        self._graph.replay()
+        return self._result
+
+    def _rehearse(self, watch: bool) -> Result:
+        """On the graph's own stream, where libraries then have their workspaces."""
+        self._stream.wait_stream(torch.cuda.current_stream())
+        caught: list[Any]
+        with torch.cuda.stream(self._stream), warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            torch.cuda.set_sync_debug_mode("warn" if watch else "default")
+            result = self._work(*self._numbers)
+            torch.cuda.set_sync_debug_mode("default")
+        self._stream.synchronize()
+        for warning in caught:
+            if "synchronizing CUDA operation" in str(warning.message) and not self._reads_back:
+                where = f"{warning.filename}, line {warning.lineno}"
+                log.warning("The GPU must wait for Python at %s, which is slow.", where)
+                self._reads_back = True
+        return result
