@@ -61,28 +61,13 @@ class Parts:
         self.memory = self.agent.initial(self.envs.slots)
 
     def collect(self):
-        self.memory = train.collect(
-            self.envs,
-            self.agent,
-            self.rms,
-            self.acting,
-            self.memory,
-            self.rollout,
-            self.settings,
-            0,
-        )
+        parts = (self.envs, self.agent, self.rms, self.acting, self.memory, self.rollout)
+        train.collect(*parts, self.settings, 0)
         return self.rollout
 
     def update(self):
-        return train.update(
-            self.agent,
-            self.learning,
-            self.optimiser,
-            self.rollout,
-            torch.zeros(3),
-            self.settings,
-            0,
-        )
+        parts = (self.agent, self.learning, self.optimiser, self.rollout, torch.zeros(3))
+        return train.update(*parts, self.settings, 1.0, self.settings.exploration)
 
 
 def policy_of(checkpoint):
@@ -163,7 +148,7 @@ def test_the_update_replays_exactly_what_the_rollout_saw(cores):
 
 def test_collecting_agrees_with_agent_step_across_segments():
     parts, slow = Parts(segment=5), []
-    envs, step, memory = parts.envs, parts.envs.step, parts.memory
+    envs, step, memory = parts.envs, parts.envs.step, parts.memory.clone()
 
     def look():
         obs, *rest = map(torch.tensor, (*envs.inputs, envs.trial_start))
@@ -297,14 +282,18 @@ def test_garbled_sensors_rewards_and_positions_do_not_stop_learning(tmp_path, va
     assert checkpoint.proven
 
 
-def test_a_nan_gradient_is_skipped_and_a_rollout_of_them_is_an_error():
+def test_a_nan_gradient_is_skipped():
     parts = Parts()
     parts.collect().log_probs[0, 0] = torch.nan
-    assert parts.update()["skipped_steps"] == 1
-    assert all(tensor.isfinite().all() for tensor in parts.agent.parameters())
-    parts.rollout.log_probs[0] = torch.nan
+    found = parts.update()
+    assert found["skipped_steps"] == 1
+    assert all(tensor.isfinite().all() for tensor in (*parts.agent.parameters(), *found.values()))
+
+
+def test_a_rollout_with_no_finite_gradient_is_an_error(tmp_path, monkeypatch):
+    monkeypatch.setattr(train, "training_reward", lambda outcome, *_: outcome.x * np.nan)
     with pytest.raises(FloatingPointError):
-        parts.update()
+        work(make_job(tmp_path))
 
 
 def test_rescaling_values_keeps_the_critics_predictions():

@@ -186,7 +186,7 @@ def test_a_hold_of_eight_ticks_equals_eight_holds_of_one():
 @pytest.mark.parametrize("shares", [(0.2, 0.5, 0.3), (3, 0, 1), (0, 0, 1), (1, 0, 0)])
 def test_pools_get_their_shares_of_the_trials(shares):
     simulator = EmbeddedSimulator(1000, TRAINING[:2], [ICE], TRAINING[2:5])
-    simulator.shares = np.array(shares, float)
+    simulator.pools.shares = np.array(shares, float)
     start(simulator, *np.random.default_rng(0).integers(2**31, size=1000))
     between_anchors = simulator.worlds["zones"]["biome"][:, np.arange(14) % 3 > 0]
     pools = np.array([0, 0, 1, 2, 2, 2])[between_anchors - len(ANCHORS)]

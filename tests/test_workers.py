@@ -185,7 +185,7 @@ agent, copied = gpu.agent.cuda(), Rollout(*(tensor.cuda() for tensor in vars(rol
 gru, optimiser = FastGRU(agent, 10, 4, torch.float32), Optimiser(agent, 0.05, torch.float32)
 for _ in range(3):
     cpu.update()
-    train.update(agent, gru, optimiser, copied, torch.zeros(3).cuda(), cpu.settings, 0)
+    train.update(agent, gru, optimiser, copied, torch.zeros(3).cuda(), cpu.settings, 1.0, 0.01)
 for name, moved in cpu.agent.state_dict().items():
     print(float((agent.state_dict()[name].cpu() - moved).norm() / (moved - first[name]).norm()))
 """

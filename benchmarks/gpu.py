@@ -1,0 +1,88 @@
+"""The GPU's figures in one command: speed, scores, scoring time and agreement with the CPU."""
+
+# ruff: noqa: E402
+from rover.machine import usable_cores, use_one_thread_per_task
+
+use_one_thread_per_task()
+
+import time
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import tyro
+from numpy.typing import NDArray
+
+from benchmarks import commands
+from rover import weights, worlds
+from rover.courses import Courses
+from rover.errors import clear_errors
+from rover.scoring import GPU_BATCH, PolicyDriver, decisions, play
+from rover.simulator import Spec
+from rover.statistics import Estimate
+from rover.training.run.logger import METRICS_NAME, read_metrics
+from rover.trials import TrialRunner
+from rover.weights import Policy
+
+TRIALS = 4096
+
+
+def on_gpu(policy: Policy, split: str, trials: int) -> NDArray[np.float64]:
+    opener, chosen = Courses("embedded", split, "cuda").open, worlds.draw(worlds.REPORT, 0, trials)
+    return play(partial(PolicyDriver, policy), opener, chosen, size=GPU_BATCH)
+
+
+def describe(policy: Policy, split: str) -> str:
+    runner = TrialRunner(Courses("embedded", split, "cuda").open(TRIALS))
+    for _ in decisions(runner, PolicyDriver(policy), worlds.draw(worlds.REPORT, 0, TRIALS)):
+        pass
+    early = runner.numpy(runner.attempts > 1).mean()
+    return f"{split} {Estimate.of(runner.numpy(runner.scores)):.1f} m, {early:.0%} end early"
+
+
+def ticks_per_second(folder: Path) -> float:
+    """From the first line of the log to the last, so with exports but without the start-up."""
+    first, *_, last = read_metrics(folder / METRICS_NAME)
+    return (last["ticks"] - first["ticks"]) / (last["seconds"] - first["seconds"])
+
+
+def main(
+    output: Path = Path("runs/gpu"),
+    budgets: tuple[float, ...] = (30, 300),
+    splits: tuple[str, ...] = ("train", "unseen"),
+    cores: int = 6,
+    seed: int = 1,
+    baseline: Path | None = None,
+) -> None:
+    """Train for each of BUDGETS, in seconds, and score on SPLITS.
+
+    BASELINE is a checkout of another release, which trains for the first budget too.
+    """
+    runs = {f"{seconds:g}s": (commands.ROOT, seconds) for seconds in budgets}
+    for name, (root, seconds) in (
+        ({"baseline": (baseline, budgets[0])} if baseline else {}) | runs
+    ).items():
+        flags = ("--seconds", seconds, "--seed", seed, "--workers", cores, "--device", "cuda")
+        commands.python(root / "train.py", *flags, "--output", output / name)
+        print(f"{name}: {ticks_per_second(output / name) / 1e6:.1f}M ticks/s", flush=True)
+    policy = weights.load(output / name, Spec())
+    # First, since the helpers are forks, which are cheaper before CUDA has started.
+    chosen = worlds.draw(worlds.REPORT, 0, 16384)
+    cpu = play(
+        partial(PolicyDriver, policy), Courses("embedded").open, chosen, cores=usable_cores()
+    )
+    gpu = on_gpu(policy, "train", len(chosen))
+    print(
+        f"{len(chosen)} worlds: CPU {cpu.mean():.1f} m, GPU less CPU {Estimate.of(gpu - cpu):.2f} m"
+    )
+    began = time.perf_counter()
+    on_gpu(policy, "train", 10_000)
+    print(f"10,000 trials: {time.perf_counter() - began:.2f} s")
+    for name in ("baseline",) * bool(baseline) + tuple(runs):
+        policy = weights.load(output / name, Spec())
+        print(f"{name}:", "; ".join(describe(policy, split) for split in splits), flush=True)
+
+
+if __name__ == "__main__":
+    with clear_errors():
+        tyro.cli(main)
