@@ -4,18 +4,21 @@ The tests that take `reference` need the whole recordings. The others hold a few
 """
 
 import json
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 import pytest
+import torch
 from helpers import EMBEDDED
 from test_physics import Rig
 
 from benchmarks.drivers import scripted
 from rover import rules, weights, worlds
 from rover.scoring import PolicyDriver, play
-from rover.sim.biomes import KNOWN
-from rover.sim.core import EmbeddedSimulator
+from rover.sim.biomes import FIRM, KNOWN
+from rover.sim.core import EmbeddedSimulator, Pools
+from rover.sim.device import DeviceSimulator
 from rover.sim.drivers import SCRIPTS
 from rover.sim.sensors import Sensor
 from rover.training.agreement import profile
@@ -55,12 +58,17 @@ def test_two_scripts_score_as_they_did_in_1024_of_the_contests_trials(name, mean
 
 @pytest.mark.parametrize("name", SMOOTH + CHATTERING)
 def test_flat_ground_runs_match_the_recordings(reference, name):
-    flat = np.load(reference / "flat.npz")
-    rig = Rig(settle=0, **CLIMATE)
-    obs, rewards = [rig.obs.copy()], []
-    for word in flat[f"{name}_controls"]:
-        rewards.append(rig.hold(word).reward)
-        obs.append(rig.obs.copy())
+    assert_matches_the_recording(np.load(reference / "flat.npz"), name, "cpu")
+
+
+def assert_matches_the_recording(flat, name, device):
+    level = Pools(only=replace(FIRM, relief=(0, 0, 0, 0), **CLIMATE))
+    simulator, slot = DeviceSimulator(1, level, device), np.zeros(1, int)
+    latest, rewards = simulator.reset(slot, slot, True), []
+    obs = [latest[0].tolist()]
+    for word in torch.tensor(flat[f"{name}_controls"].astype(int), device=device):
+        rewards.append(simulator.hold(word.view(1, 1), latest).rewards.item())
+        obs.append(latest[0].tolist())
     error = np.array(obs) - flat[f"{name}_obs"]
     assert 800 * np.abs(error[:, 0]).max() < 0.005
     np.testing.assert_allclose(rewards, flat[f"{name}_rewards"], atol=2e-4)

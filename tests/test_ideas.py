@@ -20,9 +20,10 @@ from rover.training.run import budget
 agreement.TRIALS, budget.FEWEST_WORLDS = 64, 4  # for speed
 start = Envs.start_due_trials
 def spy(envs, progress):
-    completed, (ours,) = start(envs, progress), envs._embedded
-    names = [ours.biomes[index].name for index in ours.worlds["zones"]["biome"][:, 1]]
-    print(kernel.FINGERPRINT, progress, names.count("Tar"), sum("Invented" in n for n in names))
+    completed, ours = start(envs, progress), envs._embedded[0].simulator
+    second = ours.worlds["zones"]["biome"][:, 1]
+    names = [ours.biomes[index].name for index in second if index < len(ours.biomes)]
+    print(kernel.FINGERPRINT, progress, names.count("Tar"), len(second) - len(names))
     return completed
 Envs.start_due_trials = spy
 train.main()

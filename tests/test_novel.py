@@ -168,10 +168,11 @@ def test_buildup_fills_to_one_and_starts_empty_in_each_zone():
     simulator = EmbeddedSimulator(1, [filling])
     obs, rover, zones = start(simulator, 1), simulator.rovers[0], simulator.worlds[0]["zones"]
     for zone in (1, 2):
+        signals = simulator.pools.catalogue.signals
         rover["x"], rover["y"], found = zones["start"][zone] + 10, 500, []
         for ticks in (61, 90):
             simulator.hold(np.zeros((ticks, 1), np.int32), obs)
-            found.append(rover["signals"][[Signal.BUILDUP, Signal.DWELL, Signal.PLACE]])
+            found.append(signals[[Signal.BUILDUP, Signal.DWELL, Signal.PLACE]])
         np.testing.assert_allclose(found, [(0.49, 0.98, 10), (1, 2.48, 10)], rtol=0.05)
 
 

@@ -122,7 +122,7 @@ def test_a_pause_and_a_closed_log_cost_nothing_more(tmp_path):
             stray.kill()
 
 
-def supervised(tmp_path, task, device="cpu", cores=1, mixed=False, **settings):
+def supervised(tmp_path, task, device="cpu", cores=1, mixed=False, on_gpu=False, **settings):
     """The plan of every start that `task` was given."""
     job, starts = make_job(tmp_path, **settings), tmp_path / "starts"
 
@@ -133,7 +133,7 @@ def supervised(tmp_path, task, device="cpu", cores=1, mixed=False, **settings):
         distributed.gather(torch.zeros(1))
         task(job)
 
-    choices = plans(device, cores, replace(job.simulators, embedded=mixed))
+    choices = plans(device, cores, replace(job.simulators, embedded=mixed, on_gpu=on_gpu))
     supervise(noted, job, choices)
     return starts.read_text().splitlines()
 
@@ -152,6 +152,19 @@ def test_losing_one_optional_part_never_costs_another(tmp_path, broken, last):
         assert not broken(job)
 
     assert supervised(tmp_path, task, "cuda", 2, mixed=True)[-1] == last
+
+
+def test_a_failing_gpu_simulator_gives_way_to_the_cores_and_then_the_gpu_does(tmp_path):
+    def task(job):
+        assert job.device == "cpu"
+
+    starts = supervised(tmp_path, task, "cuda", 2, mixed=True, on_gpu=True)
+    assert list(dict.fromkeys(starts)) == [
+        "cuda 1 contest and embedded (on the GPU)",
+        "cuda 1 contest and embedded",
+        "cuda 1 contest",
+        "cpu 2 contest and embedded",
+    ]
 
 
 def test_a_failing_simulator_is_tried_again_and_costs_no_other_part(tmp_path):
@@ -261,13 +274,22 @@ def test_a_child_dies_with_its_parent():
     wait_until(is_gone)
 
 
+def against_200(gain):
+    return 200 + np.stack((gain, 0 * gain))
+
+
 def test_a_policy_is_replaced_only_on_enough_worlds_and_a_clear_gain():
     noise = np.tile([50.0, -50.0], 64)  # a standard error of 4.4
-    assert is_shown_better(noise + 5, 0 * noise)
-    assert not is_shown_better(noise + 4, 0 * noise)
-    assert not is_shown_better(0 * noise, 0 * noise)
-    assert not is_shown_better(noise[:8] + 99, 0 * noise[:8])
-    assert not is_shown_better(noise + np.nan, 0 * noise)
+    assert is_shown_better(against_200(noise + 5))
+    for gain in (noise + 4, 0 * noise, noise[:8] + 99, noise + np.nan):
+        assert not is_shown_better(against_200(gain))
+
+
+def test_a_gain_on_new_biomes_counts_unless_it_costs_the_known_ones_dearly():
+    new = against_200(np.full(64, 40.0))
+    assert is_shown_better(against_200(np.full(64, -9.0)), new)
+    assert not is_shown_better(against_200(np.full(64, -11.0)), new)
+    assert not is_shown_better(against_200(np.full(64, 9.0)), new[::-1])
 
 
 def test_a_resumed_run_that_gets_worse_keeps_the_good_policy(tmp_path, monkeypatch):

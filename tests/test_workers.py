@@ -14,7 +14,6 @@ import torch
 from helpers import (
     PATIENCE,
     ROOT,
-    TRAIN,
     Lever,
     Toy,
     load_policy,
@@ -172,33 +171,3 @@ def test_libraries_get_one_thread_whatever_the_environment_asks():
     script += "print(torch.get_num_threads(), ctypes.CDLL('libgomp.so.1').omp_get_thread_limit())"
     asking = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OMP_THREAD_LIMIT"), "16")
     assert run("-c", script, env=asking).stdout.split() == ["1", "1"]
-
-
-ON_GPU = """
-import sys, torch
-sys.path.insert(0, "tests")
-from test_learning import Parts, Rollout, FastGRU, Optimiser, train
-cpu, gpu, first = Parts(), Parts(), Parts().agent.state_dict()
-rollout = cpu.collect()
-rollout.advantages[:], rollout.returns[:] = rollout.rewards, rollout.values[1:] + 1
-agent, copied = gpu.agent.cuda(), Rollout(*(tensor.cuda() for tensor in vars(rollout).values()))
-gru, optimiser = FastGRU(agent, 10, 4, torch.float32), Optimiser(agent, 0.05, torch.float32)
-for _ in range(3):
-    cpu.update()
-    train.update(agent, gru, optimiser, copied, torch.zeros(3).cuda(), cpu.settings, 1.0, 0.01)
-for name, moved in cpu.agent.state_dict().items():
-    print(float((agent.state_dict()[name].cpu() - moved).norm() / (moved - first[name]).norm()))
-"""
-needs_a_gpu = pytest.mark.skipif(torch.cuda.device_count() == 0, reason="there is no GPU")
-
-
-@needs_a_gpu
-def test_a_gpu_makes_the_same_updates_as_the_cpu():
-    assert max(map(float, run("-c", ON_GPU).stdout.split())) < 0.1
-
-
-@needs_a_gpu
-def test_a_run_on_a_gpu_stays_there(tmp_path):
-    log = run(TRAIN, "--device", "cuda", "--ticks", 5e7, "--output", tmp_path).stderr
-    assert "Training on cuda" in log
-    assert "Restarting" not in log

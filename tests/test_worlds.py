@@ -22,8 +22,9 @@ from rover.training.settings import Settings
 
 
 def biomes_met(simulator):
-    """The biomes between the anchors, for each slot."""
-    return [{simulator.biomes[i] for i in row[1::3]} for row in simulator.worlds["zones"]["biome"]]
+    """The biomes between the anchors, for each slot. None stands for an invented one."""
+    names = dict(enumerate(simulator.biomes))
+    return [set(map(names.get, row[1::3])) for row in simulator.worlds["zones"]["biome"]]
 
 
 def open_envs(simulators, progress=0.0, **settings):
@@ -32,11 +33,9 @@ def open_envs(simulators, progress=0.0, **settings):
 
 def test_training_plays_known_and_invented_biomes_in_their_shares_and_no_others():
     met = biomes_met(open_envs(Simulators(Spec()), leave_out="fold-a").simulator)
-    known, invented = set(KNOWN) - set(pool_of("fold-a")), set(pool_of("invented"))
-    assert all(one <= known or one <= invented for one in met)
-    assert np.mean([one <= invented for one in met]) == pytest.approx(0.6, abs=0.06)
-    unseen = {replace(biome, name="") for biome in pool_of("unseen")}
-    assert not unseen & {replace(biome, name="") for biome in invented}
+    known = set(KNOWN) - set(pool_of("fold-a"))
+    assert all(one <= known or one == {None} for one in met)
+    assert np.mean([one == {None} for one in met]) == pytest.approx(Settings.invented, abs=0.06)
 
 
 def test_the_contests_simulator_takes_the_known_biomes_share_of_the_slots(monkeypatch):
@@ -110,7 +109,7 @@ def test_mixing_ends_when_the_policys_score_does_not_carry_over(tmp_path, monkey
             hold = super().hold(words, obs)
             return hold._replace(x=2 * hold.x)
 
-    monkeypatch.setattr("rover.sim.core.EmbeddedSimulator", Short)
+    monkeypatch.setattr(EmbeddedSimulator, "spec", Short.spec)
     monkeypatch.setattr("rover.training.run.budget.NOMINAL_TICKS_PER_SECOND", 200)
     for contest, disagrees in ((Short, False), (Boastful, True)):
         job = make_job(tmp_path / contest.__name__, contest)

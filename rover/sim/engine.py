@@ -108,10 +108,9 @@ def _rpm_rate(rover: Record, disengaged: bool) -> float:
     road = _road_rpm(rover, rover.gear)
     if rover.gear == 1 and rover.throttle != 0.0:
         road = max(road, IDLE_RPM)
-    touching, slip = False, 0.0
-    for wheel in (rover.front, rover.rear):
-        if wheel.share > 0.0:
-            touching, slip = touching or wheel.touching, max(slip, wheel.slip)
+    front, rear = rover.front.share > 0.0, rover.rear.share > 0.0
+    touching = (front and rover.front.touching) or (rear and rover.rear.touching)
+    slip = max(rover.front.slip if front else 0.0, rover.rear.slip if rear else 0.0)
     coupling = rover.clutch * (1.0 - 0.95 * slip if touching else 0.05)
     pull = clip((road - rover.rpm) * (2.4 + 1.2 * rover.clutch), -5120.0, 3200.0)
     return float(coupling * pull + (1.0 - 0.88 * coupling) * unloaded)

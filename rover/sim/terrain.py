@@ -10,7 +10,7 @@ from rover.sim.state import NODE_SPACING, NODES, ZONES
 
 LENGTH = NODES * NODE_SPACING
 LAST_FEATURE = 1020.75  # m
-LAST_POSITION = NODES - 1.000001
+LAST_POSITION = NODES - 1.001  # float32 would round a nearer one up to the last node
 RUT_RADIUS = 0.36
 WAVE_HEIGHTS = (0.45, 0.22, 0.10)
 # A wave of any phase is a blend of a sine and a cosine, which spares a reset 12,288 of them.

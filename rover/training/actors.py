@@ -1,7 +1,7 @@
 """Plays the contest's simulator on the cores, while the GPU plays the embedded one at its own pace.
 
-Each actor is a process with a copy of the network. Its newest segment takes the place of some of the
-GPU's slots in every rollout, so the GPU never waits for it.
+Each actor is a process with a copy of the network. Its newest segment takes the place of some of
+the GPU's slots in every rollout, so the GPU never waits for it.
 """
 
 import copy

@@ -1,14 +1,30 @@
-"""The contest's interface over the embedded simulator. Copy this folder over tests/platform."""
+"""The contest's interface over the embedded simulator. Copy this folder over tests/platform.
+
+STAND_IN_PHYSICS=0.9 gives it nine tenths of our grip and of our torque.
+"""
+
+import os
+from dataclasses import replace
 
 import numpy as np
 
 from rover import rules
+from rover.sim.biome import Effect
+from rover.sim.catalogue import pack
 from rover.sim.core import EmbeddedSimulator
+
+
+def with_physics(factor, slots):
+    simulator, change = EmbeddedSimulator(slots), Effect(grip=factor - 1, thrust=factor - 1)
+    if factor != 1:
+        biomes = [replace(one, on_wheels=(*one.on_wheels, change)) for one in simulator.biomes]
+        simulator.pools.catalogue = pack(biomes)
+    return simulator
 
 
 class Core:
     def __init__(self, slots):
-        self._simulator = EmbeddedSimulator(slots)
+        self._simulator = with_physics(float(os.environ.get("STAND_IN_PHYSICS", 1)), slots)
 
     def step(self, bits, obs, reward, terminated, truncated):
         hold = self._simulator.hold(bits[None], obs)
