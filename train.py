@@ -198,9 +198,9 @@ def train(settings: Settings, run: Run) -> None:
         rms.update(distributed.gather(envs.sample_sensors())[0].flatten(0, 1))
     warm_ups_left = warm_up.ROLLOUTS if settings.init and optimiser.is_new else 0
     # On a GPU, each of these two is one launch.
-    play = partial(collect, envs, agent, rms, acting_gru, memory, rollout, settings)
-    learn = partial(update, agent, learning_gru, optimiser, rollout, prior, settings)
-    play, learn = graphed(play, envs.device), graphed(learn, distributed.graph_device(run.device))
+    acting = partial(collect, envs, agent, rms, acting_gru, memory, rollout, settings)
+    learning = partial(update, agent, learning_gru, optimiser, rollout, prior, settings)
+    play, learn = graphed(acting, envs.device), graphed(learning, run.graph_device)
 
     while not run.finished:
         progress = run.progress

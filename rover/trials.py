@@ -140,7 +140,7 @@ class TrialRunner:
         self._respawn(due)
         self.x[:] = xp.where(due, rules.START_X, last_x)
         self.attempts += due
-        seconds_left = (self.spec.trial_ticks - self.ticks) / rules.TICKS_PER_SECOND
+        seconds_left: Any = (self.spec.trial_ticks - self.ticks) / rules.TICKS_PER_SECOND
         return Outcome(last_x, progress, records[-1] - records[0], energy, failed, seconds_left)
 
     def _hold(self, actions: Integers, cut_holds: bool) -> Hold:

@@ -20,6 +20,7 @@ from rover.sim.formula import Formula, above, formula, ramp, sin
 Option = TypeVar("Option")
 FAMILIAR_SHARE = 0.3  # recombine the known biomes' hazards, as `invent.py` does
 ORDINARY_GROUND = 0.55  # gives no warning in the sensors
+STRENGTH = 1.0
 ONE = formula(1.0)
 
 
@@ -83,7 +84,7 @@ def _add_hazard(dice: _Dice, biome: Biome, may_store: bool) -> Biome:
     on_wheels: dict[str, Any] = {}
     for _ in range(1 + dice.chance(0.5) + dice.chance(0.25)):
         wheels, field, size = _consequence(dice, duty)
-        (on_wheels if wheels else on_body)[field] = size * severity
+        (on_wheels if wheels else on_body)[field] = STRENGTH * size * severity
     if "stall" in on_body:
         on_body["stall"] -= dice(0.3, 0.9)
     for field, least in (("grip", 1.0), ("thrust", dice(1, 2.2))):

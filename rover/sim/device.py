@@ -44,7 +44,9 @@ class DeviceSimulator:
             self._hold = partial(_launch, "hold_all", math.ceil(slots / ptx.HOLD_THREADS))
             self._reset = partial(_launch, "reset_all", min(slots, RESET_BLOCKS))
         *tables, signals = pools.catalogue
-        self._catalogue = Catalogue(*map(self._upload, tables), self._tensor(signals, on_gpu))
+        self._catalogue = Catalogue._make(
+            (*map(self._upload, tables), self._tensor(signals, on_gpu))
+        )
         self._parts, self._waves = self._upload(core.whole_terrain()), self._tensor(WAVES)
         self._members, self._slots = self._tensor(pools.members), self._tensor(np.arange(slots))
         self._no_pools = self._slots.new_zeros(slots, 2)

@@ -53,11 +53,6 @@ def world_size() -> int:
     return dist.get_world_size() if dist.is_initialized() else 1
 
 
-def graph_device(device: torch.device) -> torch.device:
-    """Where work that calls `average` can be `graphed`. Gloo cannot be part of a CUDA graph."""
-    return device if world_size() == 1 else torch.device("cpu")
-
-
 def average(tensor: Tensor) -> None:
     """In place. Every worker ends with the same bits."""
     heartbeat.beat()

@@ -42,6 +42,8 @@ class Run:
         if self.device.type == "cuda":
             self.on_gpu = "everything" if job.simulators.on_gpu else "network"
             torch.cuda.set_device(self.device.index or 0)
+        # Where the update can be a CUDA graph, which an exchange through gloo cannot be part of.
+        self.graph_device = job.device if distributed.world_size() == 1 else "cpu"
         # Replicas stay identical only if they round alike.
         can_round = matmul_dtype(job.settings.precision, self.device) == torch.bfloat16
         all_can = distributed.gather(torch.tensor(float(can_round)))[0].all()
