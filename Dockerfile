@@ -23,9 +23,24 @@ RUN python -m pip install --no-cache-dir --no-deps llvmlite==0.50.0 numba==0.68.
     || echo "NUMBA CANNOT BE USED, for the reason above: training will have no invented biomes"
 ENV NUMBA_CACHE_DIR=/tmp/rover-kernels
 
+# Compiles the simulator for the GPU. In a folder apart, so that torch keeps its own CUDA packages.
+RUN python -m pip install --no-cache-dir --no-deps \
+    --target "$(python -c 'import sys; print(sys.prefix)')/cuda-compiler" \
+    cuda-bindings==12.9.11 \
+    cuda-core==1.3.1 \
+    cuda-pathfinder==1.10.2 \
+    numba-cuda==0.30.4 \
+    nvidia-cuda-nvcc-cu12==12.8.93 \
+    nvidia-cuda-nvrtc-cu12==12.8.93 \
+    packaging==26.4 \
+    || echo "THE GPU'S COMPILER IS NOT INSTALLED, for the reason above"
+
 # The ZIP holds train.py and all that it imports. To add any other file, name it in a COPY line.
 WORKDIR /submission
 COPY . /submission/
+# The result goes beside the source, since the run may get a /tmp of its own.
+RUN env -u NUMBA_CACHE_DIR python -m rover.sim.ptx \
+    || echo "THE SIMULATOR CANNOT RUN ON THE GPU, for the reason above: it will run on the cores"
 # Bytecode now, because the run cannot write here.
 RUN python -m compileall -q /submission; chmod -R a+rX /submission
 

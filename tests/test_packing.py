@@ -145,9 +145,9 @@ def test_the_released_defaults_are_those_of_the_changelogs_last_entry():
 
 
 def test_the_dockerfile_pins_the_versions_that_are_tested():
-    pins, at_home = (
-        dict(re.findall(r"(\w+)==(\S+)", (ROOT / name).read_text()))
-        for name in ("Dockerfile", "requirements.txt")
+    pins, at_home, compiler = (
+        set(re.findall(r"([\w-]+)==(\S+)", (ROOT / name).read_text()))
+        for name in ("Dockerfile", "requirements.txt", "requirements-cuda.txt")
     )
-    assert {name: importlib.metadata.version(name) for name in pins} == pins
-    assert pins.items() <= at_home.items()
+    assert compiler <= pins <= at_home | compiler
+    assert {(name, importlib.metadata.version(name)) for name, _ in pins - compiler} <= pins

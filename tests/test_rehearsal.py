@@ -4,11 +4,13 @@ import json
 import os
 import shlex
 import shutil
+import stat
 import subprocess
 import sys
 import tempfile
 import tomllib
 import zipfile
+import zlib
 from pathlib import Path
 
 import psutil
@@ -18,6 +20,7 @@ from helpers import PLATFORM, ROOT, load_policy, run, wait_until
 from submissions import FILES, copy_project, write_files, write_zip
 
 from rover.errors import RoverError
+from rover.sim import core, kernel, ptx
 from rover.submission import archive, dockerfile, sources
 from rover.submission.rehearsal import lay_out, rehearse
 
@@ -91,6 +94,10 @@ def submit_with(project, bonus):
     script = script.replace(anchor, f"    import bonus; bonus.check(settings)\n{anchor}")
     recipe = "gamma = 0.91\nslots = 128\ninvented = 0\nseconds = 5"
     write_files(project, {"train.py": script, "bonus.py": bonus, "r.toml": recipe})
+    with (project / "Dockerfile").open("a") as file:
+        file.write("ENV STAND_IN_EDITION=brief\n")
+    rehearsal = project / "rover/submission/rehearsal.py"
+    rehearsal.write_text(rehearsal.read_text().replace("SECOND = 1e6", "SECOND = 3e4"))
     words = ("-m", "rover.submission", "--recipe", "r.toml", "--seconds", 1)
     return run(*words, cwd=project, env={"PYTHONPATH": str(PLATFORM)}, check=False)
 
@@ -132,6 +139,38 @@ def test_the_build_says_so_and_goes_on_when_numba_refuses_numpy(tmp_path):
     assert "NUMBA CANNOT BE USED" in build.stdout
 
 
+def test_the_build_compiles_for_the_gpu_beside_the_source_or_says_so_and_goes_on(tmp_path):
+    files = sources.gather()[0]
+    files["rover/sim/ptx.py"] = files["rover/sim/ptx.py"].replace(
+        b"    def array(",
+        b"    return {'empty': cuda.compile(lambda: None, (), cc=capability)[0]}\n    def array(",
+    )
+    submission = archive.read(write_zip(tmp_path / "a.zip", files), "a.zip")
+    environment, home = lay_out(submission, tmp_path), tmp_path / "submission"
+    (home / "rover/sim").chmod(0o755)
+    build = shell(step_with("rover.sim.ptx"), home, **environment)
+    assert build.stdout + build.stderr == ""
+    assert not os.path.exists(environment["NUMBA_CACHE_DIR"])  # root's, it would fail the rehearsal
+    (compiled,) = home.glob("rover/sim/__pycache__/*.ptx.z")
+    assert b"release 12.8" in zlib.decompress(compiled.read_bytes())
+    assert compiled.stat().st_mode & stat.S_IROTH
+
+    (tmp_path / "venv" / ptx.COMPILER.name).unlink()
+    with (home / "rover/sim/wheels.py").open("a") as file:
+        file.write("# An edit, which the cache must not outlive.\n")
+    build = shell(step_with("rover.sim.ptx"), home, **environment)
+    (line,) = build.stderr.splitlines()
+    assert build.returncode == 0 and "requirements-cuda.txt" in line
+    assert "CANNOT RUN ON THE GPU" in build.stdout
+
+
+def test_the_build_installs_the_compiler_where_it_is_looked_for_or_goes_on(tmp_path):
+    write_files(tmp_path, {"pip.py": "import sys; print(*sys.argv); exit(1)"})
+    build = shell(step_with("numba-cuda=="), tmp_path)
+    assert build.returncode == 0 and f"--no-deps --target {ptx.COMPILER} " in build.stdout
+    assert "COMPILER IS NOT INSTALLED" in build.stdout
+
+
 def test_the_build_fails_if_its_rehearsal_does(tmp_path):
     step = step_with("train.py").replace("/submission", shlex.quote(str(tmp_path)))
     write_files(tmp_path, {"train.py": "exit(1)"})
@@ -156,9 +195,18 @@ def test_the_dockerfiles_rehearsal_takes_the_platforms_default_path_as_its_user(
         for name in ("tmp", "output", "venv/bin/rm"):
             (root / name).chmod(0o777)
 
-        # The stand-in needs the kernels before the run would compile them.
-        warm_up = "python -c 'from rover.sim.core import compile_kernels; compile_kernels()'"
-        steps = " && ".join((warm_up, step_with("check_edition"), step_with("train.py")))
+        # The simulator comes compiled. One small kernel shows that the user could have done it.
+        cache, source = core.hold_all._cache, root / "submission/rover/sim/core.py"
+        ready = Path(environment["NUMBA_CACHE_DIR"])
+        ready /= cache._impl.locator.get_suitable_cache_subpath(source)
+        ready.mkdir(parents=True)
+        for path in Path(cache.cache_path).glob(f"*{kernel.FINGERPRINT}*.nb?"):
+            shutil.copy(path, ready)
+        for folder in (ready, ready.parent):
+            folder.chmod(0o777)
+        compiling = "python -c 'from rover.sim.kernel import *; entry_point(lambda: saturate(2))()'"
+        training = step_with("train.py").replace("--ticks 1e6", "--ticks 1e5")
+        steps = " && ".join((compiling, step_with("check_edition"), training))
         # The one capability lets it read an interpreter under root's home. It writes nothing more.
         user = "setpriv --reuid 10000 --regid 10000 --clear-groups "
         user += "--inh-caps +dac_read_search --ambient-caps +dac_read_search"

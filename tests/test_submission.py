@@ -165,6 +165,13 @@ def test_secrets_and_history_are_named_but_not_refused_or_shown(problems):
             },
             "imports kiwisolver",
         ),
+        (
+            {
+                "train.py": "import tqdm",
+                "Dockerfile": GOOD.format("RUN pip install -t /usr/cuda-compiler tqdm==4.0"),
+            },
+            "imports tqdm",
+        ),
     ],
 )
 def test_an_import_that_the_image_cannot_satisfy_is_refused(problems, files, expected):

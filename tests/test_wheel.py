@@ -2,7 +2,7 @@ import re
 import tomllib
 
 import pytest
-from helpers import PLATFORM, ROOT, run
+from helpers import PLATFORM, ROOT, on_platform, run
 from submissions import write_files
 
 from rover.submission import archive, sources
@@ -29,7 +29,8 @@ def test_it_installs_one_package_and_a_command_for_each_verb(site):
 
 def test_it_trains_and_evaluates_beside_other_modules_of_the_same_names(site, tmp_path):
     write_files(tmp_path, {f"{name}.py": "exit('not ours')" for name in SCRIPTS})
-    outside = {"cwd": tmp_path, "env": {"PYTHONPATH": f"{tmp_path}:{site}:{PLATFORM}"}}
+    environment = on_platform("brief") | {"PYTHONPATH": f"{tmp_path}:{site}:{PLATFORM}"}
+    outside = {"cwd": tmp_path, "env": environment}
     flags = ("--ticks", 1e4, "--slots", 8, "--workers", 1, "--invented", 0, "--output", "run")
     run(site / "bin" / "rover-train", *flags, **outside)
     scored = run(site / "bin" / "rover-evaluate", "run", "--trials", 1, **outside)

@@ -4,14 +4,19 @@ That needs no GPU. The driver turns the PTX into code for whichever card it find
 needs neither numba-cuda nor any one version of CUDA. `python -m rover.sim.ptx` fills the cache.
 """
 
+import ctypes
 import hashlib
 import json
 import os
 import re
+import site
+import subprocess
+import sys
 import zlib
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
+from importlib import metadata
 from pathlib import Path
 from types import FunctionType, ModuleType, SimpleNamespace
 from typing import Any
@@ -22,6 +27,7 @@ from numba.extending import is_jitted
 
 from rover.errors import RoverError, clear_errors
 from rover.files import staged
+from rover.processes import die_with_parent
 from rover.sim import core, kernel, state
 from rover.sim.catalogue import Catalogue
 from rover.sim.formula import MAX_VALUES, ROW
@@ -32,6 +38,12 @@ RESET_THREADS = 256  # per block, which builds one terrain at a time
 _KEY = hashlib.sha256(kernel.FINGERPRINT.encode() + Path(__file__).read_bytes()).hexdigest()[:12]
 _FOLDERS = (os.environ.get("NUMBA_CACHE_DIR"), Path(__file__).with_name("__pycache__"))
 CACHES = [Path(folder, f"kernels-{_KEY}.ptx.z") for folder in _FOLDERS if folder]
+# Where requirements-cuda.txt is installed: apart, because torch has its own versions of some of it.
+COMPILER = Path(sys.prefix, "cuda-compiler")
+_LIBRARIES = {
+    "nvidia-cuda-nvcc-cu12": "nvidia/cuda_nvcc/nvvm/lib64/libnvvm.so",
+    "nvidia-cuda-nvrtc-cu12": "nvidia/cuda_nvrtc/lib/libnvrtc.so.12",
+}
 
 
 @cache
@@ -50,16 +62,41 @@ def load() -> dict[str, str]:
     for path in CACHES:
         with suppress(OSError, zlib.error):
             return json.loads(zlib.decompress(path.read_bytes()))
-    try:
-        found = compile_for(OLDEST_GPU)
-    except ImportError as error:
-        raise RoverError(f"the GPU's simulator needs requirements-cuda.txt: {error}") from error
+    program = f"import sys; sys.path[:] = {list(map(str, sys.path))}; from rover.sim import ptx; "
+    compiler = subprocess.run(
+        [sys.executable, "-Wignore", "-c", f"{program}ptx._print_compiled({_KEY!r})"],
+        capture_output=True,
+        errors="replace",
+        preexec_fn=die_with_parent,
+    )
+    if compiler.returncode:
+        cause = compiler.stderr.strip() or f"its compiler ended with status {compiler.returncode}"
+        raise RoverError(f"the simulator cannot be compiled for a GPU: {cause}")
+    found = compiler.stdout.splitlines()[-1]
     with suppress(OSError):
         CACHES[0].parent.mkdir(exist_ok=True)
         with staged(CACHES[0]) as draft:
-            draft.write_bytes(zlib.compress(json.dumps(found).encode()))
+            draft.write_bytes(zlib.compress(found.encode()))
             draft.chmod(0o644)
-    return found
+    return json.loads(found)
+
+
+def _print_compiled(key: str) -> None:
+    """Only for a fresh process, in which torch has loaded none of its own CUDA packages."""
+    if key != _KEY:
+        sys.exit("its source has changed since this command began")
+    sys.path.insert(0, str(COMPILER))
+    site.addsitedir(str(COMPILER))  # a .pth file there makes `numba.cuda` mean numba-cuda
+    try:
+        # numba-cuda takes a library that is loaded, and otherwise the newest in site-packages.
+        for package, library in _LIBRARIES.items():
+            ctypes.CDLL(str(metadata.distribution(package).locate_file(library)))
+        print(json.dumps(compile_for(OLDEST_GPU)))
+    except ImportError as error:
+        install = f"pip install --no-deps --upgrade --target {COMPILER} -r requirements-cuda.txt"
+        sys.exit(f"{error}. Install the package's [cuda] extra, or in a checkout: {install}")
+    except Exception as error:
+        sys.exit(f"{type(error).__name__}: {error}")
 
 
 def entry_name(ptx: str) -> str:

@@ -15,6 +15,7 @@ ALLOWED = ("RUN", "COPY", "WORKDIR", "ENV", "USER", "CMD", "ENTRYPOINT", "LABEL"
 FORBIDDEN_FLAGS = {"COPY": ("--from",), "RUN": ("--mount", "--security")}
 HOME = "/submission"
 ENTRY_POINT = f"{HOME}/train.py"
+COMPILER = "cuda-compiler"  # the folder of `ptx.COMPILER`, which is not on training's path
 # Options of pip and conda whose next word is a value, not a package.
 TAKES_VALUE = re.compile(
     r"-[cfint]|--((extra-)?index-url|find-links|target|prefix|constraint|(only|no)-binary|cache-dir"
@@ -42,6 +43,7 @@ class Image:
     environment: dict[str, str] = field(default_factory=dict)
     pins: dict[str, bool] = field(default_factory=dict)  # pip's, and whether with dependencies
     has_unknown_modules: bool = False  # it installs some whose names it does not show
+    has_compiler: bool = False  # it installs into `COMPILER`
     named: list[str] = field(default_factory=list)  # the sources of its COPY lines
 
 
@@ -229,7 +231,9 @@ def _follow_installs(
         for package, place in wanted:
             if rule := _broken_by(package) if is_pip or "=" not in package else None:
                 yield replace(place, rule=rule)
-            if is_pip and re.match(r"\w", package) and not package.endswith(".whl"):
+            if any(word.endswith(f"/{COMPILER}") for word in command):
+                image.has_compiler = True
+            elif is_pip and re.match(r"\w", package) and not package.endswith(".whl"):
                 image.pins[package] = "--no-deps" not in command
             else:
                 image.has_unknown_modules = True

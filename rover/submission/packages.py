@@ -17,7 +17,7 @@ from rover.submission.dockerfile import HOME, Image, Problem
 BASE = {"torch": "torch", "numpy": "numpy", "gymnasium": "gymnasium", "pyyaml": "yaml"}
 CONTEST = {name.split(".")[0] for name in (contest.SIMULATOR, contest.STARTER, contest.PROTOCOL)}
 STANDARD = sys.stdlib_module_names - {"asynchat", "asyncore", "distutils", "imp", "smtpd"}
-UNUSED_IN_TRAINING = {("rover/statistics.py", "scipy")}
+UNUSED_IN_TRAINING = {("rover/statistics.py", "scipy"), ("rover/sim/ptx.py", "numba_cuda")}
 EXTENSIONS = (".so", ".c", ".cc", ".cpp", ".cu", ".pyx", ".rs")
 
 

@@ -5,6 +5,7 @@ import os
 import re
 import signal
 import subprocess
+import sys
 import tempfile
 import threading
 import venv
@@ -18,7 +19,7 @@ from rover.errors import RoverError
 from rover.machine import usable_cores
 from rover.simulator import Spec
 from rover.submission.archive import Submission
-from rover.submission.dockerfile import ENTRY_POINT, HOME
+from rover.submission.dockerfile import COMPILER, ENTRY_POINT, HOME
 from rover.submission.packages import packages_of
 
 TICKS_PER_SECOND = 1e6  # about what two cores train
@@ -47,6 +48,8 @@ def lay_out(submission: Submission, root: Path) -> dict[str, str]:
         linked.add(Path(next(iter(spec.submodule_search_locations or [str(spec.origin)]))))
     for source in linked:
         (site / source.name).symlink_to(source.absolute())
+    if submission.image.has_compiler:
+        (root / "venv" / COMPILER).symlink_to(Path(sys.prefix, COMPILER))
 
     own = {
         name: value.replace(HOME, f"{root}{HOME}")
