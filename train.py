@@ -76,8 +76,7 @@ def collect(
     def look(memory: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         """`agent.step`, with its encoder and GRU run the fast way."""
         obs, *rest = map(tensor, envs.inputs)
-        sensors = rms.normalize(obs).index_fill_(1, tensor(envs.hidden_sensors), 0.0)
-        inputs = agent.encoder_input(sensors, *rest)
+        inputs = agent.encoder_input(envs.adapt(rms.normalize(obs), obs), *rest)
         memory = gru(inputs[None], memory)[0]
         return inputs, memory, *agent.heads(memory)
 

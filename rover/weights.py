@@ -63,11 +63,9 @@ class Policy:
                 )
         return {name: np.array(values[name], np.float32, order="C") for name in shapes}
 
-    def snapshot(self, hidden_sensors: Iterable[int] = ()) -> "Policy":
-        """An independent copy, as a file would hold it. It takes no notice of `hidden_sensors`."""
-        arrays = self.arrays()
-        arrays["encoder.0.weight"][:, list(hidden_sensors)] = 0.0
-        return Policy.of(arrays)
+    def snapshot(self) -> "Policy":
+        """An independent copy, as a file would hold it."""
+        return Policy.of(self.arrays())
 
 
 def load(path: Path, spec: Spec) -> Policy:

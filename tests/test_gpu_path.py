@@ -180,7 +180,9 @@ def test_a_run_replayed_as_graphs_is_the_run_itself(tmp_path, monkeypatch):
     for replay in (False, True):
         monkeypatch.setattr(train, "graphed", partial(graphed, replay=replay))
         job = make_job(tmp_path / str(replay), EMBEDDED, ticks=8 * 5 * 8 * 8, segment=5)
-        states.append(work(replace(job, simulators=Simulators(Spec(), on_gpu=True))).state)
+        states.append(
+            work(replace(job, simulators=Simulators(Spec(), have_drain=True, on_gpu=True))).state
+        )
     assert len(recordings) == 2
     np.testing.assert_equal(*states)
 

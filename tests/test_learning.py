@@ -29,6 +29,7 @@ from rover.scoring import PolicyDriver, play
 from rover.sim.core import EmbeddedSimulator
 from rover.simulator import Spec
 from rover.statistics import Estimate
+from rover.training import drain
 from rover.training.envs import Envs
 from rover.training.fast_gru import FastGRU
 from rover.training.optim import Optimiser, ValueScale
@@ -346,9 +347,16 @@ def test_energy_is_read_only_from_a_reward_of_the_known_form():
             hold = super().hold(words, obs)
             return hold._replace(rewards=hold.rewards / 2)
 
-    assert shows_energy(EMBEDDED(8))
-    assert not shows_energy(Stingy(8))
-    assert not shows_energy(Toy(8))
+    class Scaled(EmbeddedSimulator):
+        def hold(self, words, obs):
+            hold = super().hold(words, obs)
+            obs[:, drain.SPEED] *= 1.02
+            return hold
+
+    assert shows_energy(EMBEDDED(8)) == (True, True)
+    assert shows_energy(Stingy(8)) == (False, True)
+    assert shows_energy(Scaled(8)) == (True, False)
+    assert shows_energy(Toy(8)) == (False, False)
 
 
 def test_with_nothing_to_gain_the_policy_leaves_the_heater_off(tmp_path):

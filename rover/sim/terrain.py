@@ -15,7 +15,7 @@ RUT_RADIUS = 0.36
 WAVE_HEIGHTS = (0.45, 0.22, 0.10)
 # A wave of any phase is a blend of a sine and a cosine, which spares a reset 12,288 of them.
 _ANGLES = np.outer((0.13, 0.53, 1.37), np.arange(NODES) * NODE_SPACING)
-WAVES = np.float32((np.sin(_ANGLES), np.cos(_ANGLES)))  # too large for a GPU's constants
+WAVES = np.array((np.sin(_ANGLES), np.cos(_ANGLES)), "f4")  # too large for a GPU's constants
 
 
 @kernel

@@ -20,7 +20,7 @@ FIRST = 256
 TRIALS_PER_BIOME = 64  # after which another is drawn, in place of the oldest
 MEMORY = 24  # trials for each biome, over which the evidence about it fades
 ZONE_METRES = 50.0
-EASY_WEIGHT = 0.3  # of a biome that is always passed, where one that is passed half the time has 1
+EASY_WEIGHT = 0.1  # of a biome that is always passed, where one that is passed half the time has 1
 LEAST_WEIGHT = 0.01
 
 

@@ -12,8 +12,10 @@ from torch import Tensor
 from rover import worlds
 from rover.errors import RoverError
 from rover.simulator import Combined, Floats, Integers, Simulator, Spec
+from rover.training import drain
 from rover.training.settings import Settings
 from rover.trials import HOLD, TrialRunner
+from rover.weights import Arrays
 
 if TYPE_CHECKING:
     from rover.training.curriculum import Curriculum
@@ -56,6 +58,7 @@ class Simulators:
     open_contest: Callable[[int], Simulator] | None = None
     embedded: bool = True
     hidden_sensors: tuple[int, ...] = ()  # those on which the two disagree
+    have_drain: bool = False  # whether their sensors give what `drain.py` reads
     on_gpu: bool = False  # the embedded one plays there, and `actors.py` plays the contest's
 
     @property
@@ -66,6 +69,19 @@ class Simulators:
     @property
     def mixed(self) -> bool:
         return bool(self.open_contest) and self.embedded
+
+    @property
+    def shows_drain(self) -> bool:
+        return self.have_drain and set(drain.SENSORS).isdisjoint(self.hidden_sensors)
+
+    def exportable(self, arrays: Arrays) -> Arrays:
+        """Weights that were trained on `Envs.adapt`'s sensors, for those that the rules give."""
+        arrays = drain.fold(arrays) if self.shows_drain else arrays
+        arrays["encoder.0.weight"][:, list(self.hidden_sensors)] = 0.0
+        return arrays
+
+    def trainable(self, arrays: Arrays) -> Arrays:
+        return drain.unfold(arrays) if self.shows_drain else arrays
 
     @property
     def contest_alone(self) -> "Simulators":
@@ -103,7 +119,7 @@ class Envs(TrialRunner):
         self._embedded: list[Curriculum] = []
         each = [self._open(device) for _ in range(1 if simulators.on_gpu else cores)]
         super().__init__(Combined(each, threads=True) if len(each) > 1 else each[0])
-        self.hidden_sensors = self.array(np.array(simulators.hidden_sensors, np.int64))
+        self._hidden = torch.as_tensor(simulators.hidden_sensors, dtype=torch.long, device=device)
         self._segments = self.spec.trial_ticks // (HOLD * settings.segment)
         # First trials are dropped early, each after its own number of segments, so that from then
         # on every rollout holds every part of a trial.
@@ -123,6 +139,12 @@ class Envs(TrialRunner):
         completed = self.numpy(self.scores)[over], self.numpy(self.attempts)[over]
         self._start(due, progress)
         return completed
+
+    def adapt(self, sensors: Tensor, obs: Tensor) -> Tensor:
+        """Normalised `sensors`, with the battery's drain, and without those that are hidden."""
+        if self._simulators.shows_drain:
+            drain.show(sensors, obs)
+        return sensors.index_fill_(1, self._hidden, 0.0)
 
     def sample_sensors(self) -> Tensor:
         """Raw observations, [n, obs_dim], from slots spread over the batch."""

@@ -4,6 +4,7 @@ import numpy as np
 
 from rover import rules, worlds
 from rover.simulator import Floats, Simulator
+from rover.training import drain
 from rover.training.settings import Settings
 from rover.trials import HOLD, Outcome, TrialRunner
 
@@ -29,10 +30,16 @@ def training_reward(outcome: Outcome, settings: Settings, progress: float) -> Fl
     return pay - energy_cost - outcome.failed * crash_cost
 
 
-def shows_energy(simulator: Simulator) -> bool:
-    """Whether `Outcome.energy` is believable on a short drive. Editions differ in their rewards."""
+def shows_energy(simulator: Simulator) -> tuple[bool, bool]:
+    """Whether `Outcome.energy` and `drain.read` are believable on a short drive."""
     runner = TrialRunner(simulator)
     runner.start_trials(worlds.draw(worlds.TRAINING, np.random.default_rng(), runner.slots))
     gas = np.full(runner.slots, runner.spec.macros.index(rules.Control.GAS))
-    per_decision = np.median([runner.step(gas).energy for _ in range(15)])
-    return bool(0.01 < per_decision * rules.TICKS_PER_SECOND / HOLD < 1)
+    energy, obs = zip(
+        *((runner.step(gas).energy, runner.obs.copy()) for _ in range(15)), strict=True
+    )
+    in_reward = bool(0.01 < np.median(energy) * rules.TICKS_PER_SECOND / HOLD < 1)
+    if runner.spec.obs_dim != rules.OBS_DIM or np.vstack(obs)[:, drain.SPARE].any():
+        return in_reward, False
+    low, high = np.quantile(drain.read(np.vstack(obs)), (0.25, 0.75))
+    return in_reward, bool(0.01 < low <= high < 1.5)

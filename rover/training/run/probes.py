@@ -37,12 +37,12 @@ GPU_SIMULATOR_SECONDS = 180.0  # with time to compile its kernels and the CPU's
 def find_simulator(settings: Settings, cancelled: Cancelled) -> tuple[Simulators, bool]:
     """The one that chooses the export, and whether its reward shows the energy spent."""
     if choose_simulator(settings.simulator) == "embedded":
-        return Simulators(Spec()), True
+        return Simulators(Spec(), have_drain=True), True
 
-    def describe() -> tuple[Spec, bool]:
-        simulator = contest.ContestSimulator(1, settings.split)
+    def describe() -> tuple[Spec, bool, bool]:
+        simulator = contest.ContestSimulator(4, settings.split)
         contest.check_network(simulator.spec)
-        return simulator.spec, shows_energy(simulator)
+        return simulator.spec, *shows_energy(simulator)
 
     # An unattended run is better off on the embedded simulator than with no policy.
     may_do_without = settings.on_platform and settings.simulator is None
@@ -50,7 +50,7 @@ def find_simulator(settings: Settings, cancelled: Cancelled) -> tuple[Simulators
     give_up, mismatches = time.monotonic() + patience, 0
     for tries in itertools.count(1):
         try:
-            spec, has_energy = isolated(describe, tries * OPEN_SECONDS, cancelled)
+            spec, has_energy, have_drain = isolated(describe, tries * OPEN_SECONDS, cancelled)
             break
         except RoverError as error:
             mismatches += isinstance(error, contest.Mismatch)
@@ -58,12 +58,12 @@ def find_simulator(settings: Settings, cancelled: Cancelled) -> tuple[Simulators
                 if not may_do_without:
                     raise RoverError(f"the contest's simulator cannot be used: {error}") from error
                 log.warning("THE CONTEST'S SIMULATOR CANNOT BE USED, so ours stands in: %s", error)
-                return Simulators(Spec()), True
+                return Simulators(Spec(), have_drain=True), True
             if tries.bit_count() == 1:
                 log.warning("Trying the contest's simulator again, since: %s", error)
             time.sleep(min(0.1 * tries, 0.5))
     opener = partial(RestartingSimulator, contest.ContestSimulator, spec)
-    return Simulators(spec, opener, embedded=False), has_energy
+    return Simulators(spec, opener, embedded=False, have_drain=have_drain), has_energy
 
 
 def add_embedded(simulators: Simulators, settings: Settings, cancelled: Cancelled) -> Simulators:

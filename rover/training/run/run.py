@@ -74,7 +74,7 @@ class Run:
                     f"the checkpoint does not fit agent.py on the {self.simulators.name} "
                     f"simulator: its {name} is {found}, not {array.shape}"
                 )
-        state = own | saved
+        state = self.simulators.trainable(own | saved)
         for prefix, part in self._parts.items():
             names = part.state_dict()
             part.load_state_dict({name: torch.tensor(state[prefix + name]) for name in names})
@@ -115,7 +115,7 @@ class Run:
 
         Until the file holds a proven policy, the one to beat is the first weights.
         """
-        candidate = policy.snapshot(self.simulators.hidden_sensors)
+        candidate = Policy.of(self.simulators.exportable(policy.arrays()))
         count = distributed.from_leader(lambda: self._budget.worlds(self.finished))
         chosen = worlds.draw(worlds.SELECTION, self.random, count)
         began, policies, judge = heartbeat.beat(), (candidate, self._best), self._judge
@@ -190,7 +190,7 @@ class Run:
         }
 
     def _save(self, finished: bool = False) -> Checkpoint:
-        state, budget = self._state(), self._budget
+        state, budget = self.simulators.exportable(self._state()), self._budget
         if not all(math.isfinite(array.sum()) for array in state.values()):
             raise FloatingPointError("the weights are no longer finite")
         now = replace(self._job.start, state=state, seconds=budget.seconds, ticks=budget.ticks)
