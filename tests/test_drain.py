@@ -68,7 +68,7 @@ def test_the_checkpoint_and_the_export_hold_the_trained_policy_as_a_plain_one(tm
     job = make_job(tmp_path, EmbeddedSimulator, ticks=1920)
     saved = work(replace(job, simulators=Simulators(job.simulators.spec, have_drain=True))).state
     assert trained[-1]["encoder.0.weight"][:, drain.SPARE].any()
-    obs = torch.tensor(saved["rms.mean"]).float() + 1e-4 * torch.randn(8, 148)
+    obs = torch.tensor(saved["rms.mean"]).float() + 1e-5 * torch.randn(8, 148)
     obs[:, drain.SPARE] = 0
     for plain in (saved, load_policy(tmp_path).arrays()):
         found = encoded(plain, obs, False)
