@@ -36,22 +36,21 @@ from rover.training.run.run import Run
 from rover.training.settings import Settings
 from rover.weights import Policy, export
 
-DECAY_SHARE = 0.7  # learning rates fall linearly to nothing over this last part of the budget
+FULL_RATE_STEPS = 1000  # after these, the rates fall with the square root of the steps
 INIT_SCALE = 0.3  # of the rates and of exploration, for weights that are already trained
+INIT_STEPS = 200  # a file has no optimiser state, so its rates rise from 0 over these
 MAX_GRADIENT_NORM = 0.5
-AVERAGED_SHARE = 0.02  # the exported weights are an average over about this much of the run so far
 
 
-def schedules(settings: Settings, progress: float) -> tuple[float, float]:
-    """The factor on the learning rates, and the weight of exploration, at `progress` (0 to 1)."""
-    rate, exploration = (
-        min(1.0, (1 - progress) / DECAY_SHARE),
-        settings.exploration * (1 - progress),
-    )
-    if settings.init:  # a file has no optimiser state, so the rates rise from 0 first
-        rise = min(1.0, progress / (1 - DECAY_SHARE))
-        return INIT_SCALE * rise * rate, INIT_SCALE * exploration
-    return rate, exploration
+def schedules(settings: Settings, steps: int) -> tuple[float, float]:
+    """The factor on the learning rates, and the weight of exploration, after so many steps.
+
+    They need no end. What is exported is an average of the weights, so a run is good at any moment.
+    """
+    rate = min(1.0, (FULL_RATE_STEPS / max(steps, 1)) ** 0.5)
+    if settings.init:
+        rate *= INIT_SCALE * min(1.0, steps / INIT_STEPS)
+    return rate, rate * settings.exploration
 
 
 @torch.no_grad()
@@ -183,7 +182,7 @@ def train(settings: Settings, run: Run) -> None:
     optimiser = Optimiser(agent.to(run.device), settings.weight_decay, run.dtype)
     value_scale = ValueScale().to(run.device)
     run.restore(agent, rms=rms, optimiser=optimiser, value=value_scale)
-    average = Average(agent)
+    average = Average(agent, optimiser.steps)
 
     slots, minibatches = settings.batch_sizes(run.on_gpu, run.nominal_seconds)
     envs = Envs(run.simulators, slots, run.cores, settings, run.random, run.progress, run.device)
@@ -195,7 +194,7 @@ def train(settings: Settings, run: Run) -> None:
     prior = exploration_prior(spec.macros).to(run.device)
     if not settings.init and rms.count == 0:
         rms.update(distributed.gather(envs.sample_sensors())[0].flatten(0, 1))
-    warm_ups_left = warm_up.ROLLOUTS if settings.init and optimiser.is_new else 0
+    warm_ups_left = warm_up.ROLLOUTS if settings.init and not optimiser.steps else 0
     # On a GPU, each of these two is one launch.
     acting = partial(collect, envs, agent, rms, acting_gru, memory, rollout, settings)
     learning = partial(update, agent, learning_gru, optimiser, rollout, prior, settings)
@@ -221,16 +220,17 @@ def train(settings: Settings, run: Run) -> None:
             if (warm_ups_left := warm_ups_left - 1) >= 0:
                 warm_up.fit_critic(agent, learning_gru, rollout)
             else:
-                metrics = learn(*schedules(settings, progress))
+                rate, exploration = schedules(settings, optimiser.steps)
+                metrics = learn(rate, exploration)
                 if metrics["policy_loss"].isnan():
                     raise FloatingPointError("no gradient was finite; is the reward finite?")
                 run.log(**metrics)
+                average.follow(agent, optimiser.steps, rate)
             if not settings.init:  # a trained file keeps its normaliser
                 rms.update(sensors)
 
         run.log(explained_variance=1 - (std[0] / std[1]) ** 2)
         run.advance(rollout.rewards.numel() * rules.TICKS_PER_DECISION, scores, attempts)
-        average.follow(agent, AVERAGED_SHARE * run.ticks / run.rollout_ticks)
         if run.export_due and (best := run.choose_export(Policy(average.agent, rms))):
             with run.exporting():  # through arena.protocol.export, wherever that is installed
                 export(run.policy_path, best, run.export_seconds, expendable=[run.checkpoint_path])

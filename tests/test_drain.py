@@ -61,7 +61,9 @@ def test_a_broken_sensors_statistics_cannot_block_the_export(tmp_path):
     load_policy(tmp_path)
 
 
-def test_the_checkpoint_and_the_export_hold_the_trained_policy_as_a_plain_one(tmp_path, monkeypatch):
+def test_the_checkpoint_and_the_export_hold_the_trained_policy_as_a_plain_one(
+    tmp_path, monkeypatch
+):
     monkeypatch.setattr(EmbeddedSimulator, "spec", Spec(trial_ticks=160))
     trained, state = [], Run._state
     monkeypatch.setattr(Run, "_state", lambda run: trained.append(state(run)) or state(run))

@@ -32,10 +32,11 @@ from rover.statistics import Estimate
 from rover.training import drain
 from rover.training.envs import Envs
 from rover.training.fast_gru import FastGRU
-from rover.training.optim import Optimiser, ValueScale
+from rover.training.optim import Average, Optimiser, ValueScale
 from rover.training.priors import initialise
 from rover.training.reward import shows_energy, training_reward
 from rover.training.rollout import Rollout
+from rover.training.run import launch
 from rover.training.settings import Settings
 from rover.trials import Outcome
 from rover.weights import Policy
@@ -110,22 +111,46 @@ def test_the_loss_and_its_gradient_match_a_case_worked_by_hand():
     assert (exploring - loss).item() == pytest.approx(0.5 * (one_way + other_way), rel=1e-5)
 
 
-@pytest.mark.parametrize(
-    ("progress", "rate", "exploration"), [(0, 1, 0.2), (0.3, 1, 0.14), (0.65, 0.5, 0.07), (1, 0, 0)]
-)
-def test_rates_hold_and_then_fall_while_exploration_falls_throughout(progress, rate, exploration):
-    assert train.schedules(Settings(exploration=0.2), progress) == pytest.approx(
-        (rate, exploration)
-    )
+@pytest.mark.parametrize(("times", "rate"), [(0, 1), (1, 1), (4, 0.5), (100, 0.1)])
+def test_rates_and_exploration_hold_and_then_fall_with_the_root_of_the_steps(times, rate):
+    found = train.schedules(Settings(exploration=0.2), times * train.FULL_RATE_STEPS)
+    assert found == pytest.approx((rate, 0.2 * rate))
 
 
-def test_a_budget_in_ticks_drives_the_schedules_and_the_reward(tmp_path, monkeypatch):
-    seen = {"schedules": [], "training_reward": []}
-    for name, calls in seen.items():
-        plain = getattr(train, name)
-        monkeypatch.setattr(train, name, lambda *a, f=plain, c=calls: c.append(a[-1]) or f(*a))
+def test_a_budget_in_ticks_drives_the_reward(tmp_path, monkeypatch):
+    seen, plain = [], train.training_reward
+    monkeypatch.setattr(train, "training_reward", lambda *a: seen.append(a[-1]) or plain(*a))
     assert work(make_job(tmp_path, ticks=4 * 640)).ticks == 4 * 640
-    assert seen["schedules"] == seen["training_reward"][::10] == [0, 0.25, 0.5, 0.75]
+    assert seen[::10] == [0, 0.25, 0.5, 0.75]
+
+
+def test_a_run_stopped_at_a_quarter_exports_what_a_run_given_that_quarter_does(tmp_path):
+    def stopping(settings, run):
+        advance = run.advance
+
+        def advance_or_stop(*counts):
+            job.status.stop = job.status.ticks + counts[0] == QUICK["ticks"]
+            advance(*counts)
+
+        run.advance = advance_or_stop
+        train.train(settings, run)
+
+    launch.work(stopping, job := make_job(tmp_path / "a", Lever, **QUICK | {"ticks": 4 * 51_200}))
+    assert work(short := make_job(tmp_path / "b", Lever, **QUICK)).proven
+    assert job.policy_path.read_bytes() == short.policy_path.read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("steps", "rate", "span"), [(16, 1, 8), (2000, 1, 160), (10**5, 1, 400), (10**5, 0.5, 800)]
+)
+def test_the_average_reaches_back_over_a_share_of_the_steps_up_to_a_limit(steps, rate, span):
+    agent = Agent(4, 3)
+    agent.actor.bias.data[:] = 0
+    average = Average(agent, 0)
+    average.follow(agent, steps - 8, rate)
+    agent.actor.bias.data[:] = 1
+    average.follow(agent, steps, rate)
+    assert average.agent.actor.bias.tolist() == pytest.approx([8 / span] * 3)
 
 
 @pytest.mark.parametrize("cores", [1, 2], ids=["on one core", "on two, as beside a GPU"])

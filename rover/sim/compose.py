@@ -20,7 +20,7 @@ from rover.sim.formula import Formula, above, formula, ramp, sin
 Option = TypeVar("Option")
 FAMILIAR_SHARE = 0.3  # recombine the known biomes' hazards, as `invent.py` does
 ORDINARY_GROUND = 0.55  # gives no warning in the sensors
-STRENGTH = 1.7
+STRENGTH = 1.7  # on every consequence; 1 teaches less, and so does 2.8
 ONE = formula(1.0)
 
 

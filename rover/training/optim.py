@@ -1,4 +1,4 @@
-"""Muon for the encoder's and the GRU's matrices, Adam for the rest, and the critic's scale.
+"""Muon for the encoder's and the GRU's matrices, Adam for the rest; and two running averages.
 
 Adam is torch's, through its function: building any of torch's optimiser classes imports its
 compiler, which costs 1.4 s of the budget. torch's Muon always works in bfloat16, which is ten
@@ -18,6 +18,8 @@ MATRICES = ("encoder.0.weight", "gru.weight_ih", "gru.weight_hh")
 MOMENTUM = 0.9
 NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)
 VALUE_SCALE_RATE = 0.05  # per rollout
+AVERAGED_SHARE = 0.08  # of the steps so far
+LONGEST_AVERAGE = 400  # steps at the full rates; over many more, the weights drift too far apart
 
 
 def orthogonalise(matrix: Tensor, dtype: torch.dtype) -> Tensor:
@@ -77,8 +79,8 @@ class Optimiser:
         steps += 1
 
     @property
-    def is_new(self) -> bool:
-        return not self._state["steps"]
+    def steps(self) -> int:
+        return int(self._state["steps"])
 
     def state_dict(self) -> dict[str, Tensor]:
         return self._state
@@ -100,14 +102,15 @@ def _flat_zeros(like: list[nn.Parameter]) -> tuple[Tensor, list[Tensor]]:
 class Average:
     """A running average of the agent's weights, which is free of the noise of the latest steps."""
 
-    def __init__(self, agent: Agent) -> None:
-        self.agent, self._rollouts = copy.deepcopy(agent).requires_grad_(False), 0
+    def __init__(self, agent: Agent, steps: int) -> None:
+        self.agent = copy.deepcopy(agent).requires_grad_(False)
+        self._first = self._steps = steps
 
     @torch.no_grad()
-    def follow(self, agent: Agent, span: float) -> None:
-        """Take in one more rollout's weights. The average reaches back about `span` of them."""
-        self._rollouts += 1
-        share = 1 / max(1.0, min(span, self._rollouts))
+    def follow(self, agent: Agent, steps: int, rate: float) -> None:
+        """Take in the weights after `steps`. `rate` is the present factor on the learning rates."""
+        span = min(AVERAGED_SHARE * steps, LONGEST_AVERAGE / max(rate, 1e-9), steps - self._first)
+        share, self._steps = min(1.0, (steps - self._steps) / span), steps
         torch._foreach_lerp_(list(self.agent.parameters()), list(agent.parameters()), share)
 
 

@@ -82,7 +82,7 @@ class Settings:
     value_weight: float = 2.0
     """Weight of the critic's loss."""
     exploration: float = 0.01
-    """First weight of the bonus for keeping every action in play. It falls linearly to 0."""
+    """First weight of the bonus for keeping every action in play. It falls with the rates."""
     muon_rate: float = 0.015
     """Learning rate of the encoder's and the GRU's matrices."""
     adam_rate: float = 3e-3
@@ -110,8 +110,10 @@ class Settings:
             slots, minibatches = 16384 if seconds < 100 else 32768, 8
         elif on_gpu == "network":
             slots, minibatches = 2048, 8  # smaller batches leave the cores waiting on transfers
+        elif seconds < 300:
+            slots, minibatches = 384, 6
         else:
-            slots, minibatches = 512 if seconds < 300 else 1024, 4 if seconds < 1200 else 2
+            slots, minibatches = 1024, 8 if seconds < 1200 else 4
         slots, minibatches = self.slots or slots, self.minibatches or minibatches
         return math.ceil(slots / minibatches) * minibatches, minibatches
 

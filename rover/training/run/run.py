@@ -80,10 +80,6 @@ class Run:
             part.load_state_dict({name: torch.tensor(state[prefix + name]) for name in names})
         torch.manual_seed(int(self.random.integers(2**63)))
 
-    @property
-    def ticks(self) -> int:
-        return self._budget.ticks
-
     def log(self, **metrics: SupportsFloat) -> None:
         self._logger.add(**{name: float(value) for name, value in metrics.items()})
 
@@ -93,8 +89,7 @@ class Run:
     def advance(self, ticks: int, scores: NDArray[Any], attempts: NDArray[Any]) -> None:
         """Count one rollout and the trials that it completed, and decide what comes next."""
         budget = self._budget
-        self.rollout_ticks = ticks * distributed.world_size()
-        budget.spend(self.rollout_ticks)
+        budget.spend(ticks * distributed.world_size())
         clock = (budget.progress(), budget.is_spent(), time.monotonic() >= self._next_save)
         mine = (*clock, self._status.stop, len(scores), scores.sum(), attempts.sum())
         (everyone,) = distributed.gather(torch.tensor(np.array(mine, np.float64)))
