@@ -180,9 +180,8 @@ def train(settings: Settings, run: Run) -> None:
     agent, rms = Agent(spec.obs_dim, spec.action_dim), RunningMeanStd(spec.obs_dim)
     initialise(agent, spec.macros, settings.seed)
     optimiser = Optimiser(agent.to(run.device), settings.weight_decay, run.dtype)
-    value_scale = ValueScale().to(run.device)
-    run.restore(agent, rms=rms, optimiser=optimiser, value=value_scale)
-    average = Average(agent, optimiser.steps)
+    value_scale, average = ValueScale().to(run.device), Average(agent)
+    run.restore(agent, rms=rms, optimiser=optimiser, value=value_scale, average=average.agent)
 
     slots, minibatches = settings.batch_sizes(run.on_gpu, run.nominal_seconds)
     envs = Envs(run.simulators, slots, run.cores, settings, run.random, run.progress, run.device)
@@ -225,7 +224,7 @@ def train(settings: Settings, run: Run) -> None:
                 if metrics["policy_loss"].isnan():
                     raise FloatingPointError("no gradient was finite; is the reward finite?")
                 run.log(**metrics)
-                average.follow(agent, optimiser.steps, rate)
+                average.follow(agent, settings.epochs * minibatches, optimiser.steps, rate)
             if not settings.init:  # a trained file keeps its normaliser
                 rms.update(sensors)
 

@@ -20,7 +20,7 @@ from rover.training.run.checkpoint import Checkpoint, checkpoint_path
 from rover.training.run.launch import read_settings, require_success
 from rover.training.run.logger import read_metrics
 
-# As releases 0.1.0 and 0.2.0 stored them.
+# As releases 0.1.0 to 0.3.0 stored them.
 OLD_SETTINGS = {
     "seed": 3, "simulator": "embedded", "leave_out": None, "invented": 0.4, "slots": 8,
     "minibatches": None, "segment": 10, "progress_pay": 0.5, "crash_cost": 15.0,
@@ -28,6 +28,7 @@ OLD_SETTINGS = {
     "exploration": 0.01, "muon_rate": 0.015, "adam_rate": 0.003, "weight_decay": 0.05,
 }  # fmt: skip
 ADDED = {1: {"replay": 0.7, "final_gamma": 0.993}, 2: {"energy_price": 0.25}}
+ADDED[3] = ADDED[2]
 
 
 def test_metrics_hold_the_diagnostics_and_count_up(finished_run):
@@ -63,7 +64,7 @@ def test_a_resumed_run_keeps_its_settings_optimiser_and_clock(finished_run, tmp_
     assert after.settings == before.settings | {"clip": 0.1}
     assert after.ticks == after.tick_budget == before.ticks + 3840
     assert after.seconds > before.seconds
-    assert after.state["optimiser.steps"] == before.state["optimiser.steps"] + 4
+    assert after.state["optimiser.steps"] == before.state["optimiser.steps"] + 8
     ticks = [line["ticks"] for line in metrics(output)]
     assert (ticks, ticks[-1]) == (sorted(ticks), after.ticks)
 
@@ -95,14 +96,14 @@ def test_a_damaged_policy_is_written_again_from_the_checkpoint(tmp_path, damage)
 
 def test_bad_checkpoints_are_refused_by_cause(finished_run, tmp_path):
     path, good = checkpoint_path(tmp_path), checkpoint_path(finished_run).read_bytes()
-    newer = safetensors.numpy.save({}, {"format": "rover-checkpoint", "version": "4"})
+    newer = safetensors.numpy.save({}, {"format": "rover-checkpoint", "version": "5"})
     with pytest.raises(RoverError, match="no checkpoint"):
         Checkpoint.load(path)
     for content, cause in (
         (good[:-9], "cannot resume"),
         (good[:-1] + bytes([good[-1] ^ 1]), "corrupt"),
         ((finished_run / "policy.safetensors").read_bytes(), "not a checkpoint"),
-        (newer, "version 4"),
+        (newer, "version 5"),
         (bytes(65 * 2**20), "too large"),
     ):
         path.write_bytes(content)
@@ -110,7 +111,7 @@ def test_bad_checkpoints_are_refused_by_cause(finished_run, tmp_path):
             Checkpoint.load(path)
 
 
-@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("version", [1, 2, 3])
 def test_an_earlier_releases_checkpoint_resumes_whole(tmp_path, version):
     first, random = make_job(tmp_path / "first").best.arrays(), np.random.default_rng(0)
     count = sum(array.size for name, array in first.items() if not name.startswith("rms"))
@@ -123,6 +124,8 @@ def test_an_earlier_releases_checkpoint_resumes_whole(tmp_path, version):
         "value.mean": np.array(5, "f4"), "value.spread": np.array(3, "f4"),
     }  # fmt: skip
     totals = {"seconds": 9.0, "budget": 20.0, "ticks": 640, "finished": False}
+    if version == 3:
+        state["value.std"], totals["kept"] = state.pop("value.spread"), 3
     text = json.dumps({"settings": OLD_SETTINGS | ADDED[version]} | totals)
     tensors = b"".join(name.encode() + state[name].tobytes() for name in sorted(state))
     metadata = {"format": "rover-checkpoint", "version": str(version), "run": text}
@@ -131,8 +134,9 @@ def test_an_earlier_releases_checkpoint_resumes_whole(tmp_path, version):
 
     settings, resumed = read_settings(["--resume", "--output", str(tmp_path)])
     assert {name: getattr(settings, name) for name in OLD_SETTINGS} == OLD_SETTINGS
-    assert (settings.seconds, settings.energy_price) == (11, {1: 0, 2: 0.25}[version])
-    state["value.std"] = state.pop("value.spread")
+    assert (settings.seconds, settings.energy_price) == (11, 0.25 * (version > 1))
+    state = {name.replace("spread", "std"): array for name, array in state.items()}
+    state |= {f"average.{name}": first[name] for name in first if not name.startswith("rms")}
     np.testing.assert_equal(resumed.state, state)
     after = work(make_job(tmp_path, resumed=resumed, ticks=640))
     assert (after.ticks, after.state["optimiser.steps"], after.state["rms.count"]) == (

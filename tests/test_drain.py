@@ -14,6 +14,7 @@ from rover.sim.core import EmbeddedSimulator
 from rover.simulator import Spec
 from rover.training import drain
 from rover.training.envs import Simulators
+from rover.training.run.checkpoint import Checkpoint
 from rover.training.run.run import Run
 from rover.trials import TrialRunner
 from rover.weights import Policy
@@ -67,11 +68,16 @@ def test_the_checkpoint_and_the_export_hold_the_trained_policy_as_a_plain_one(
     monkeypatch.setattr(EmbeddedSimulator, "spec", Spec(trial_ticks=160))
     trained, state = [], Run._state
     monkeypatch.setattr(Run, "_state", lambda run: trained.append(state(run)) or state(run))
-    job = make_job(tmp_path, EmbeddedSimulator, ticks=1920)
+    job = make_job(tmp_path, EmbeddedSimulator, ticks=10 * 640)
     saved = work(replace(job, simulators=Simulators(job.simulators.spec, have_drain=True))).state
     assert trained[-1]["encoder.0.weight"][:, drain.SPARE].any()
     obs = torch.tensor(saved["rms.mean"]).float() + 1e-5 * torch.randn(8, 148)
     obs[:, drain.SPARE] = 0
-    for plain in (saved, load_policy(tmp_path).arrays()):
+    averaged = Checkpoint(trained[-1], {}).averaged
+    for plain, own in (
+        (saved, trained[-1]),
+        (Checkpoint(saved, {}).averaged, averaged),
+        (load_policy(tmp_path).arrays(), averaged),
+    ):
         found = encoded(plain, obs, False)
-        torch.testing.assert_close(found, encoded(trained[-1], obs, True), atol=1e-4, rtol=0)
+        torch.testing.assert_close(found, encoded(own, obs, True), atol=1e-4, rtol=0)

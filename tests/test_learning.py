@@ -146,10 +146,9 @@ def test_a_run_stopped_at_a_quarter_exports_what_a_run_given_that_quarter_does(t
 def test_the_average_reaches_back_over_a_share_of_the_steps_up_to_a_limit(steps, rate, span):
     agent = Agent(4, 3)
     agent.actor.bias.data[:] = 0
-    average = Average(agent, 0)
-    average.follow(agent, steps - 8, rate)
+    average = Average(agent)
     agent.actor.bias.data[:] = 1
-    average.follow(agent, steps, rate)
+    average.follow(agent, 8, steps, rate)
     assert average.agent.actor.bias.tolist() == pytest.approx([8 / span] * 3)
 
 

@@ -352,13 +352,13 @@ def test_a_last_comparison_that_runs_out_of_time_still_leaves_trained_weights(tm
     checkpoint = work(job := make_job(tmp_path, Dawdling))
     assert "time ran out" in caplog.text
     exported = load_policy(tmp_path, 4, 3).arrays()
-    np.testing.assert_array_equal(exported["actor.weight"], checkpoint.state["actor.weight"])
+    np.testing.assert_array_equal(exported["actor.weight"], checkpoint.averaged["actor.weight"])
 
 
 def test_a_nearly_full_disk_holds_the_policy_and_not_the_checkpoint(tmp_path, limit_disk, caplog):
     job = make_job(tmp_path, Lever, **QUICK)
     size = job.policy_path.stat().st_size
-    limit_disk(tmp_path, 3.5 * size)  # room for a policy and a checkpoint, but not a second policy
+    limit_disk(tmp_path, 4.5 * size)  # room for a policy and a checkpoint, but not a second policy
     launch.work(train.train, job)
     launch.require_success(job)
     assert job.status.kept == Kept.PROVEN

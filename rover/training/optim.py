@@ -102,15 +102,14 @@ def _flat_zeros(like: list[nn.Parameter]) -> tuple[Tensor, list[Tensor]]:
 class Average:
     """A running average of the agent's weights, which is free of the noise of the latest steps."""
 
-    def __init__(self, agent: Agent, steps: int) -> None:
+    def __init__(self, agent: Agent) -> None:
         self.agent = copy.deepcopy(agent).requires_grad_(False)
-        self._first = self._steps = steps
 
     @torch.no_grad()
-    def follow(self, agent: Agent, steps: int, rate: float) -> None:
-        """Take in the weights after `steps`. `rate` is the present factor on the learning rates."""
-        span = min(AVERAGED_SHARE * steps, LONGEST_AVERAGE / max(rate, 1e-9), steps - self._first)
-        share, self._steps = min(1.0, (steps - self._steps) / span), steps
+    def follow(self, agent: Agent, new_steps: int, steps: int, rate: float) -> None:
+        """Take in the latest of all `steps`. `rate` is the present factor on the learning rates."""
+        span = min(AVERAGED_SHARE * steps, LONGEST_AVERAGE / max(rate, 1e-9))
+        share = min(1.0, new_steps / span)
         torch._foreach_lerp_(list(self.agent.parameters()), list(agent.parameters()), share)
 
 

@@ -110,10 +110,8 @@ class Settings:
             slots, minibatches = 16384 if seconds < 100 else 32768, 8
         elif on_gpu == "network":
             slots, minibatches = 2048, 8  # smaller batches leave the cores waiting on transfers
-        elif seconds < 300:
-            slots, minibatches = 384, 6
         else:
-            slots, minibatches = 1024, 8 if seconds < 1200 else 4
+            slots, minibatches = 512 if seconds < 300 else 1024, 8 if seconds < 1200 else 4
         slots, minibatches = self.slots or slots, self.minibatches or minibatches
         return math.ceil(slots / minibatches) * minibatches, minibatches
 

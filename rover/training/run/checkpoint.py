@@ -19,8 +19,9 @@ from rover.files import staged
 from rover.training import recipe
 from rover.training.settings import Settings
 
-FORMAT, VERSION = "rover-checkpoint", 3
+FORMAT, VERSION = "rover-checkpoint", 4
 NAME = "checkpoint.safetensors"
+AVERAGE = "average."  # before the name of each tensor of the averaged network
 MAX_BYTES = 64 * 2**20
 # These describe one start on one machine, not the run.
 NOT_SAVED = (*recipe.BUDGET, "output", "workers", "device", "precision")
@@ -54,13 +55,18 @@ class Checkpoint:
     seconds: float = 0.0  # used so far
     ticks: int = 0
     budget: float | None = None  # of the whole run, in seconds
-    tick_budget: int | None = None  # where there is one, it drives the schedules
+    tick_budget: int | None = None  # where there is one, progress is measured in it
     finished: bool = False
     kept: int = Kept.EARLIER
 
     @property
     def proven(self) -> bool:
         return self.kept == Kept.PROVEN
+
+    @property
+    def averaged(self) -> dict[str, NDArray[Any]]:
+        """The state, with the averaged network in the place of the latest."""
+        return {name: self.state.get(AVERAGE + name, array) for name, array in self.state.items()}
 
     @property
     def budget_left(self) -> dict[str, Any]:
@@ -121,8 +127,16 @@ class Checkpoint:
         if version < 3:
             state["value.std"] = state.pop("value.spread")
             run["kept"] = Kept.PROVEN if run["ticks"] else Kept.UNTRAINED
+        if version < 4:
+            state = with_average(state)
         recipe.typed(run["settings"])
         return cls(state, **run)
+
+
+def with_average(state: dict[str, NDArray[Any]]) -> dict[str, NDArray[Any]]:
+    """For a state that has no averaged network yet: it starts as the network itself."""
+    network = (name for name in state if not name.startswith(("rms.", "optimiser.", "value.")))
+    return state | {AVERAGE + name: state[name].copy() for name in network}
 
 
 def _digest(state: dict[str, NDArray[Any]], run: str) -> str:

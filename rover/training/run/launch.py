@@ -24,7 +24,13 @@ from rover.training import distributed, recipe
 from rover.training.envs import Simulators
 from rover.training.priors import initialise
 from rover.training.run import folder, probes
-from rover.training.run.checkpoint import Checkpoint, Kept, checkpoint_path, saved_settings
+from rover.training.run.checkpoint import (
+    Checkpoint,
+    Kept,
+    checkpoint_path,
+    saved_settings,
+    with_average,
+)
 from rover.training.run.job import Job, Status
 from rover.training.run.logger import WriteErrors
 from rover.training.run.run import Run
@@ -144,13 +150,13 @@ def new_job(
     elif settings.init:
         read = partial(weights.read, settings.init, spec.obs_dim, spec.action_dim)
         state = distributed.from_leader(read)
-        start = Checkpoint(state, {}, kept=Kept.PROVEN)
+        start = Checkpoint(with_average(state), {}, kept=Kept.PROVEN)
     else:
         start = Checkpoint({}, {})
     start = start.extended(settings)
     whole = {"seconds": start.budget or math.inf, "ticks": start.tick_budget}
     text = recipe.to_toml(recipe.values_of(settings) | whole)
-    best = Policy.of(start.state) if start.proven else first.snapshot()
+    best = Policy.of(start.averaged) if start.proven else first.snapshot()
     return Job(settings, text, simulators, start, best, status, started - start.seconds)
 
 
@@ -169,7 +175,7 @@ def open_output(job: Job) -> weights.Arrays:
         status.kept = max(start.kept, Kept.UNPROVEN if start.ticks else Kept.UNTRAINED)
         status.unsaved = True
         with errors.reported(job.policy_path):
-            weights.export(job.policy_path, Policy.of(start.state) if start.state else job.best)
+            weights.export(job.policy_path, Policy.of(start.averaged) if start.state else job.best)
             status.unsaved = False
     return job.best.arrays()
 

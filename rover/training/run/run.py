@@ -3,7 +3,7 @@
 import logging
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 from typing import Any, SupportsFloat
@@ -19,7 +19,7 @@ from rover.training import distributed
 from rover.training.fast_gru import matmul_dtype
 from rover.training.run import folder
 from rover.training.run.budget import Budget
-from rover.training.run.checkpoint import Checkpoint, Kept
+from rover.training.run.checkpoint import AVERAGE, Checkpoint, Kept
 from rover.training.run.job import Job
 from rover.training.run.logger import Logger, WriteErrors
 from rover.training.run.selection import Judge, is_shown_better
@@ -74,7 +74,7 @@ class Run:
                     f"the checkpoint does not fit agent.py on the {self.simulators.name} "
                     f"simulator: its {name} is {found}, not {array.shape}"
                 )
-        state = self.simulators.trainable(own | saved)
+        state = _converted(own | saved, self.simulators.trainable)
         for prefix, part in self._parts.items():
             names = part.state_dict()
             part.load_state_dict({name: torch.tensor(state[prefix + name]) for name in names})
@@ -185,7 +185,7 @@ class Run:
         }
 
     def _save(self, finished: bool = False) -> Checkpoint:
-        state, budget = self.simulators.exportable(self._state()), self._budget
+        state, budget = _converted(self._state(), self.simulators.exportable), self._budget
         if not all(math.isfinite(array.sum()) for array in state.values()):
             raise FloatingPointError("the weights are no longer finite")
         now = replace(self._job.start, state=state, seconds=budget.seconds, ticks=budget.ticks)
@@ -195,3 +195,13 @@ class Run:
                 now.save(self.checkpoint_path)
         self._next_save = time.monotonic() + CHECKPOINT_SECONDS
         return now
+
+
+def _converted(
+    state: weights.Arrays, convert: Callable[[weights.Arrays], weights.Arrays]
+) -> weights.Arrays:
+    """`convert`, applied to the latest network and to the averaged one."""
+    averaged = convert(Checkpoint(state, {}).averaged)
+    return convert(state) | {
+        AVERAGE + name: array for name, array in averaged.items() if AVERAGE + name in state
+    }
