@@ -50,7 +50,8 @@ class DeviceSimulator:
         self._parts, self._waves = self._upload(core.whole_terrain()), self._tensor(WAVES)
         self._members, self._slots = self._tensor(pools.members), self._tensor(np.arange(slots))
         self._no_pools = self._slots.new_zeros(slots, 2)
-        pools.on_change = self._follow
+        if pools.room:  # this makes a cycle, which delays the freeing of the GPU's memory
+            pools.on_change = self._follow
 
     def reset(self, slots: Integers, seeds: Integers, trial_start: bool) -> Tensor:
         self._members.copy_(torch.from_numpy(self.pools.members))

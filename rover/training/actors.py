@@ -82,29 +82,23 @@ class Actors:
         self, rollout: Rollout, agent: Agent, rms: RunningMeanStd, progress: float
     ) -> None:
         """Put the newest segments into `rollout`, repeated to fill their share of it."""
-        idle = [
-            index
-            for index, child in enumerate(self._children)
-            if not self._asked or child.has_answer()
-        ]
-        if idle:
-            weights = {name: tensor.cpu().numpy() for name, tensor in agent.state_dict().items()}
-        for index in idle:
+        for index, child in enumerate(self._children):
+            if self._asked and not child.has_answer():
+                continue
             if self._asked:
-                self._children[index].answer()
-                pairs = zip(
-                    vars(self._actors[index].rollout).values(), vars(rollout).values(), strict=True
-                )
-                self._newest[index] = Rollout(*(new.to(like, copy=True) for new, like in pairs))
-            self._children[index].ask(_Actor.play, weights, rms.state_dict(), progress)
+                child.answer()
+                self._newest[index] = self._actors[index].rollout.copy_like(rollout)
+            weights = {name: tensor.cpu().numpy() for name, tensor in agent.state_dict().items()}
+            child.ask(_Actor.play, weights, rms.state_dict(), progress)
         self._asked = True
         if self._newest:
-            slots, played = rollout.actions.shape[1], SLOTS * len(self._newest)
-            count = max(
-                round(contest_share(self._settings, progress) * slots), min(played, slots // 2)
-            )
-            order = np.resize(self._random.permutation(played), count)
-            chosen = torch.as_tensor(order, device=rollout.actions.device)
-            for name, target in vars(rollout).items():
-                segments = torch.cat([getattr(one, name) for one in self._newest.values()], dim=1)
-                target[:, :count] = segments[:, chosen]
+            self._fill(rollout, contest_share(self._settings, progress))
+
+    def _fill(self, rollout: Rollout, share: float) -> None:
+        slots, played = rollout.actions.shape[1], SLOTS * len(self._newest)
+        count = max(round(share * slots), min(played, slots // 2))
+        order = np.resize(self._random.permutation(played), count)
+        chosen = torch.as_tensor(order, device=rollout.actions.device)
+        for name, target in vars(rollout).items():
+            segments = torch.cat([getattr(one, name) for one in self._newest.values()], dim=1)
+            target[:, :count] = segments[:, chosen]

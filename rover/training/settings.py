@@ -107,7 +107,8 @@ class Settings:
     def batch_sizes(self, on_gpu: OnGpu, seconds: float) -> tuple[int, int]:
         """Slots, and minibatches. A longer run can afford fewer, less noisy steps."""
         if on_gpu == "everything":
-            slots, minibatches = 16384 if seconds < 100 else 32768, 8
+            # At 100M ticks a second, about 8,000 steps or more.
+            slots, minibatches = 2 ** round(math.log2(min(max(400 * seconds, 1024), 32768))), 8
         elif on_gpu == "network":
             slots, minibatches = 2048, 8  # smaller batches leave the cores waiting on transfers
         else:

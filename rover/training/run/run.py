@@ -38,9 +38,9 @@ class Run:
         self.simulators, self.cores = job.simulators, job.cores
         self.device = torch.device(job.device)
         self.policy_path, self.checkpoint_path = job.policy_path, job.checkpoint_path
-        self.on_gpu: OnGpu = "everything" if job.simulators.on_gpu else "nothing"
+        network: OnGpu = "network" if self.device.type == "cuda" else "nothing"
+        self.on_gpu: OnGpu = "everything" if job.simulators.on_gpu else network
         if self.device.type == "cuda":
-            self.on_gpu = "everything" if job.simulators.on_gpu else "network"
             torch.cuda.set_device(self.device.index or 0)
         # Where the update can be a CUDA graph, which an exchange through gloo cannot be part of.
         self.graph_device = job.device if distributed.world_size() == 1 else "cpu"
