@@ -11,7 +11,7 @@ from rover.errors import RoverError
 from rover.simulator import Floats
 from rover.trials import TrialRunner
 
-WORLDS, DECISIONS = 64, 225  # 30 s, which takes most rovers into their second zone
+WORLDS, DECISIONS = 64, 225  # 30 s
 GPU_SLOTS = 16384
 EARLY = 8  # decisions, before rounding has had the time to tell
 SENSOR_TOLERANCE, METRES_TOLERANCE = 0.02, 0.5  # on the median world
