@@ -16,7 +16,8 @@ from numpy.typing import NDArray
 from benchmarks import commands
 from rover import weights, worlds
 from rover.courses import Courses
-from rover.errors import clear_errors
+from rover.errors import RoverError, clear_errors
+from rover.experiment.commands import has_gpu
 from rover.scoring import GPU_BATCH, PolicyDriver, decisions, play
 from rover.simulator import Spec
 from rover.statistics import Estimate
@@ -56,17 +57,18 @@ def main(
 ) -> None:
     """Train for each of BUDGETS, in seconds, and score on SPLITS.
 
-    BASELINE is a checkout of another release, which trains for the first budget too.
+    BASELINE is a checkout of another release, which trains for the first budget too. Last come the
+    tests that need a GPU, one of which needs ROVER_REFERENCE.
     """
+    if not has_gpu():
+        raise RoverError("this benchmark needs an NVIDIA GPU, and torch finds none")
     runs = {f"{seconds:g}s": (commands.ROOT, seconds) for seconds in budgets}
-    for name, (root, seconds) in (
-        ({"baseline": (baseline, budgets[0])} if baseline else {}) | runs
-    ).items():
+    runs = {"baseline": (baseline, budgets[0])} | runs if baseline else runs
+    for name, (root, seconds) in runs.items():
         flags = ("--seconds", seconds, "--seed", seed, "--workers", cores, "--device", "cuda")
         commands.python(root / "train.py", *flags, "--output", output / name)
         print(f"{name}: {ticks_per_second(output / name) / 1e6:.1f}M ticks/s", flush=True)
     policy = weights.load(output / name, Spec())
-    # First, since the helpers are forks, which are cheaper before CUDA has started.
     chosen = worlds.draw(worlds.REPORT, 0, 16384)
     cpu = play(
         partial(PolicyDriver, policy), Courses("embedded").open, chosen, cores=usable_cores()
@@ -78,9 +80,10 @@ def main(
     began = time.perf_counter()
     on_gpu(policy, "train", 10_000)
     print(f"10,000 trials: {time.perf_counter() - began:.2f} s")
-    for name in ("baseline",) * bool(baseline) + tuple(runs):
+    for name in runs:
         policy = weights.load(output / name, Spec())
         print(f"{name}:", "; ".join(describe(policy, split) for split in splits), flush=True)
+    print(commands.python("-m", "pytest", "-q", "-rs", commands.ROOT / "tests/test_on_a_gpu.py"))
 
 
 if __name__ == "__main__":
