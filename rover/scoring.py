@@ -32,7 +32,7 @@ class PolicyDriver:
         self._policy, self._forgetful, self._rows = policy, forgetful, rows
         self._memory: Tensor | None = None
 
-    @torch.no_grad()
+    @torch.inference_mode()
     def __call__(self, runner: TrialRunner) -> Integers:
         forget = runner.attempt_start if self._forgetful else runner.trial_start
         obs, *rest = (torch.as_tensor(array[self._rows]) for array in (*runner.inputs, forget))

@@ -41,7 +41,8 @@ def policy_file(tmp_path):
 def finished_run(tmp_path_factory, compiled_kernels):
     """The folder of a short run. Copy it before changing it."""
     folder = tmp_path_factory.mktemp("run")
-    run(TRAIN, "--ticks", 4e4, "--workers", 1, "--slots", 16, "--gamma", 0.9, "--output", folder)
+    flags = ("--ticks", 4e4, "--workers", 1, "--slots", 16, "--minibatches", 2, "--gamma", 0.9)
+    run(TRAIN, *flags, "--output", folder)
     return folder
 
 

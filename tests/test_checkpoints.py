@@ -64,7 +64,7 @@ def test_a_resumed_run_keeps_its_settings_optimiser_and_clock(finished_run, tmp_
     assert after.settings == before.settings | {"clip": 0.1}
     assert after.ticks == after.tick_budget == before.ticks + 3840
     assert after.seconds > before.seconds
-    assert after.state["optimiser.steps"] == before.state["optimiser.steps"] + 8
+    assert after.state["optimiser.steps"] == before.state["optimiser.steps"] + 2
     ticks = [line["ticks"] for line in metrics(output)]
     assert (ticks, ticks[-1]) == (sorted(ticks), after.ticks)
 

@@ -365,7 +365,8 @@ def test_variants_continue_from_a_start_with_its_settings(scripts, no_page):
 
 def test_a_real_experiment_stops_with_no_process_left_and_goes_on(tmp_path):
     flags = ["-m", "rover.experiment", "a=--gamma 0.9", "--seeds", "3", "--ticks", "3e4"]
-    flags += ["--trials", "8", "--common=--slots 8 --device cpu", "--output", str(tmp_path)]
+    flags += ["--trials", "8", "--output", str(tmp_path)]
+    flags += ["--common=--slots 8 --minibatches 2 --invented 0 --device cpu"]
     process = psutil.Popen([sys.executable, *flags], cwd=ROOT, start_new_session=True)
     try:
         wait_until(lambda: any(tmp_path.glob("*/seed-3/checkpoint.safetensors")))

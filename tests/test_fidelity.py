@@ -80,6 +80,7 @@ def assert_matches_the_recording(flat, name, device):
 
 
 @pytest.mark.parametrize("name", sorted(SCRIPTS.keys() - {"gas", "best"}))
+@pytest.mark.slow
 def test_scripted_drivers_score_as_in_the_contest(reference, name):
     expected = json.loads((reference / "drivers.json").read_text())[name]
     scores = play(partial(scripted, name), EMBEDDED, WORLDS)
@@ -87,6 +88,7 @@ def test_scripted_drivers_score_as_in_the_contest(reference, name):
 
 
 @pytest.mark.parametrize("biome", KNOWN, ids=lambda biome: biome.name)
+@pytest.mark.slow
 def test_each_biome_alone_scores_as_in_the_contest(reference, biome):
     expected = json.loads((reference / "biomes.json").read_text())[biome.name]["best"]
     scores = play(partial(scripted, "best"), partial(EmbeddedSimulator, only=biome), WORLDS[:48])

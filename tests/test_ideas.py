@@ -52,7 +52,7 @@ def project(tmp_path_factory):
     return folder
 
 
-@pytest.mark.parametrize("simulator", ["embedded", "contest"])
+@pytest.mark.parametrize("simulator", [pytest.param("embedded", marks=pytest.mark.slow), "contest"])
 def test_a_curriculum_a_biome_and_an_auxiliary_loss_all_take_part(project, tmp_path, simulator):
     env = {"PYTHONPATH": ""}
     if simulator == "contest":

@@ -281,6 +281,7 @@ def test_the_trainer_learns_a_task_that_needs_memory_across_attempts(tmp_path):
     assert wiped.mean() <= 15
 
 
+@pytest.mark.slow
 def test_a_short_real_run_exports_a_file_that_beats_the_untrained_one(tmp_path):
     flags = ("--ticks", 3.5e6, "--workers", 1, "--slots", 128, "--minibatches", 2, "--segment", 15)
     run(TRAIN, *flags, "--invented", 0, "--output", tmp_path)

@@ -135,7 +135,7 @@ def test_two_torchrun_nodes_train_one_policy_through_a_restart(tmp_path):
     for rank in range(2):
         words = f"-m torch.distributed.run --nnodes 2 --node-rank {rank} --master-addr 127.0.0.1 "
         words += f"--master-port {port} --max-restarts 1 crashing.py --ticks {4 * 7680} "
-        words += f"--seconds 99 --slots 16 --device cpu --output {rank}"
+        words += f"--seconds 99 --slots 16 --minibatches 1 --device cpu --output {rank}"
         command = [sys.executable, *words.split()]
         nodes.append(subprocess.Popen(command, cwd=tmp_path, env=env, stdout=subprocess.PIPE))
     for node in nodes:

@@ -9,10 +9,10 @@ move its weights onto the two, and the file is a plain network that needs none o
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from torch import Tensor
 
 from rover import rules
-from rover.simulator import Floats
 from rover.weights import Arrays
 
 SPEED, SPARE, REWARD = SENSORS = (2, 7, 123)  # in edition 12
@@ -52,7 +52,7 @@ def _in_normalised(arrays: Arrays) -> tuple[float, float, float]:
     return PER_SPEED * std[SPEED], PER_REWARD * std[REWARD], float(read(mean[None])[0]) - USUAL
 
 
-def _move(arrays: Arrays, weights: Floats, sign: int) -> Arrays:
+def _move(arrays: Arrays, weights: NDArray[Any], sign: int) -> Arrays:
     on_speed, on_reward, constant = np.outer(_in_normalised(arrays), sign * weights.astype(float))
     matrix, bias = arrays["encoder.0.weight"].astype(float), arrays["encoder.0.bias"] + constant
     matrix[:, SPEED] += on_speed
