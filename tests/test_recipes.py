@@ -37,6 +37,8 @@ def test_a_runs_recipe_holds_every_setting_and_gives_them_back(finished_run):
         1,
         "--slots",
         16,
+        "--minibatches",
+        2,
         "--gamma",
         0.9,
         "--output",

@@ -35,7 +35,7 @@ class Budget:
         self._usual_worlds = max(
             self._fewest_worlds, job.cores * min(self.nominal_seconds / 4, 128)
         )
-        self._last_worlds = max(self._fewest_worlds, job.cores * min(2 * to_go, 1024))
+        self._last_worlds = max(self._fewest_worlds, job.cores * min(to_go, 1024))
         if job.simulators.on_gpu and not job.simulators.open_contest:
             self._usual_worlds = self._last_worlds = GPU_WORLDS
         self._next_export: float | None = None
