@@ -24,7 +24,6 @@ from rms import RunningMeanStd
 from rover import rules
 from rover.graphs import graphed
 from rover.training import distributed, warm_up
-from rover.training.actors import Actors
 from rover.training.envs import Envs
 from rover.training.fast_gru import FastGRU, log_softmax
 from rover.training.optim import Average, Optimiser, ValueScale
@@ -185,7 +184,6 @@ def train(settings: Settings, run: Run) -> None:
 
     slots, minibatches = settings.batch_sizes(run.on_gpu, run.nominal_seconds)
     envs = Envs(run.simulators, slots, run.cores, settings, run.random, run.progress, run.device)
-    actors = Actors(collect, run.simulators, run.cores, settings, agent, run.random)
     acting_gru = FastGRU(agent, 1, envs.slots, run.dtype)
     learning_gru = FastGRU(agent, settings.segment, envs.slots // minibatches, run.dtype)
     rollout = Rollout.empty(agent, settings.segment, envs.slots, run.dtype)
@@ -204,7 +202,6 @@ def train(settings: Settings, run: Run) -> None:
         with run.phase("collect"):
             play(progress)
             scores, attempts = envs.start_due_trials(progress)
-            actors.contribute(rollout, agent, rms, progress)
 
         with run.phase("update"):
             values = value_scale.to_metres(rollout.values)

@@ -21,7 +21,6 @@ if TYPE_CHECKING:
     from rover.training.curriculum import Curriculum
 
 FEWEST_CONTEST_SLOTS = 0.1  # as a share
-LAST_PHASE = (0.7, 0.85)  # of the run: when it begins, and when it is in full effect
 SENSOR_SAMPLE = 256  # observations for the normaliser, per worker and rollout
 
 
@@ -40,16 +39,6 @@ def least_known_share(settings: Settings) -> float:
     return min(pool_shares(settings, step / 100)[settings.split] for step in range(101))
 
 
-def contest_share(settings: Settings, progress: float) -> float:
-    """Beside a GPU's simulator, the share of each update that the contest's worlds are to fill.
-
-    They are few, so for most of the run they only join in. In the last phase they take over all
-    that the known biomes have, and the policy settles on the contest's physics, not on ours.
-    """
-    rise = np.interp(progress, LAST_PHASE, (0.0, 1.0))
-    return float(rise * max(pool_shares(settings, progress)[settings.split], FEWEST_CONTEST_SLOTS))
-
-
 @dataclass(frozen=True)
 class Simulators:
     """What a run plays on: the contest's simulator, the embedded one, or both."""
@@ -59,7 +48,7 @@ class Simulators:
     embedded: bool = True
     hidden_sensors: tuple[int, ...] = ()  # those on which the two disagree
     have_drain: bool = False  # whether their sensors give what `drain.py` reads
-    on_gpu: bool = False  # the embedded one plays there, and `actors.py` plays the contest's
+    on_gpu: bool = False  # the embedded one plays there, and the contest's only judges
 
     @property
     def name(self) -> str:
@@ -155,8 +144,6 @@ class Envs(TrialRunner):
     def _start(self, slots: Integers, progress: float) -> None:
         shares, known = pool_shares(self._settings, progress), self._settings.split
         taken = self._contest_slots / self._core_slots
-        if self._simulators.on_gpu and self._simulators.open_contest:
-            taken = contest_share(self._settings, progress)
         shares[known] = max(shares[known] - taken, 1e-9)
         for embedded in self._embedded:
             embedded.share_out(shares)

@@ -37,11 +37,6 @@ class Rollout:
             *zeros(4, steps, slots),
         )
 
-    def copy_like(self, other: "Rollout") -> "Rollout":
-        """On the device of `other`, and in its precision."""
-        pairs = zip(vars(self).values(), vars(other).values(), strict=True)
-        return Rollout(*(own.to(theirs, copy=True) for own, theirs in pairs))
-
     def minibatches(self, slots: int) -> list["Rollout"]:
         """Views of `slots` slots each. They interleave, so each holds every kind of world."""
         count = self.actions.shape[1] // slots
