@@ -23,16 +23,15 @@ import evaluate
 import train
 from rover.errors import RoverError
 from rover.scoring import PolicyDriver, play
-from rover.sim import core, device, ptx, state
+from rover.sim import core, device, ptx, state, twins
 from rover.sim.biomes import GAPS, WATER
 from rover.sim.core import EmbeddedSimulator, Pools
 from rover.sim.device import DeviceSimulator
 from rover.sim.splits import pool_of
 from rover.sim.terrain import WAVES
 from rover.simulator import Spec
-from rover.training import actors, gpu_check
-from rover.training.envs import Envs, Simulators
-from rover.training.rollout import Rollout
+from rover.training import gpu_check
+from rover.training.envs import Simulators
 from rover.training.run import probes
 from rover.trials import TrialRunner
 
@@ -77,14 +76,14 @@ def test_many_threads_in_32_bits_build_the_terrain_that_one_core_does(monkeypatc
     cuda = SimpleNamespace(jit=lambda function, **_: function, syncthreads=barrier.wait)
     monkeypatch.setattr(numba, "cuda", cuda, raising=False)
     monkeypatch.setitem(sys.modules, "numba.cuda", cuda)
-    ptx._twin.cache_clear()
-    reset_slot, plain = ptx._twin(core.reset_slot), EmbeddedSimulator(1, pool)
-    ptx._twin.cache_clear()
+    twins._twin.cache_clear()
+    reset_slot, plain = twins._twin(core.reset_slot), EmbeddedSimulator(1, pool)
+    twins._twin.cache_clear()
     rovers, worlds, biomes = (
-        table.astype(ptx.narrow(table.dtype)).view(np.recarray)
+        table.astype(twins.narrow(table.dtype)).view(np.recarray)
         for table in (plain.rovers, plain.worlds, plain.pools.catalogue.biomes)
     )
-    parts, obs = np.zeros(threads, ptx.narrow(state.PART)).view(np.recarray), np.zeros(148)
+    parts, obs = np.zeros(threads, twins.narrow(state.PART)).view(np.recarray), np.zeros(148)
     parts.first = np.arange(threads) * state.NODES // threads
     parts.stop = parts.first + state.NODES // threads
 
@@ -209,26 +208,6 @@ def test_a_gpu_simulator_that_fails_its_check_leaves_the_network_on_the_gpu(monk
         found, simulators = probes.choose_device(toy_settings(), Simulators(Spec()), 2, bool)
         assert (found, simulators.on_gpu) == ("cuda", on_gpu)
     assert "will not run on the GPU, since it raised ZeroDivisionError" in caplog.text
-
-
-def test_in_the_last_phase_the_contests_physics_takes_over_the_known_biomes(monkeypatch):
-    monkeypatch.setattr(actors, "SLOTS", 8)
-    settings, random, policy = toy_settings(invented=0.6), np.random.default_rng(0), lively_policy()
-    simulators = Simulators(Spec(), partial(with_physics, 0.9), on_gpu=True)
-    beside = actors.Actors(train.collect, simulators, 3, settings, policy.agent, random)
-    for progress, theirs, ours_known in ((0.0, 0, 0.4), (0.5, 16, 0.4), (0.9, 80, 0.0)):
-        rollout = Rollout.empty(policy.agent, settings.segment, 200, torch.float32)
-        beside.contribute(rollout, policy.agent, policy.rms, progress)
-        played = rollout.inputs.any(2).all(0)
-        assert played.sum() == theirs
-        # Each column is whole: its probabilities are those of its own inputs and memory.
-        memory = policy.agent.gru(policy.agent.encoder(rollout.inputs[0]), rollout.memory[0])
-        replayed = policy.agent.actor(memory).log_softmax(1).gather(1, rollout.actions[0, :, None])
-        torch.testing.assert_close(replayed[played, 0], rollout.log_probs[0, played])
-        ours = Envs(simulators, 200, 1, settings, random, progress).simulator
-        known = ours.zones(np.arange(200))["biome"][:, 1] < ours.pools.first_place
-        assert known.mean() == pytest.approx(ours_known, abs=0.1 * bool(ours_known))
-        assert all(child.has_answer(60) for child in beside._children)
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from rover import rules
 from rover.errors import RoverError
-from rover.sim import core, ptx
+from rover.sim import core, ptx, twins
 from rover.sim.catalogue import Catalogue
 from rover.sim.kernel import Table
 from rover.sim.state import ROVER, WORLD
@@ -35,13 +35,13 @@ class DeviceSimulator:
         on_gpu = self.device.type == "cuda"
         if on_gpu and (self.device.index or 0) >= (found := torch.cuda.device_count()):
             raise RoverError(f"--device {device} needs an NVIDIA GPU, and torch finds {found}")
-        self._layout: Callable[[Any], Any] = ptx.narrow if on_gpu else np.dtype
+        self._layout: Callable[[Any], Any] = twins.narrow if on_gpu else np.dtype
         self._hold: Callable[..., None] = partial(_call_on_cpu, core.hold_all)
         self._reset: Callable[..., None] = partial(_call_on_cpu, core.reset_all)
         self.rovers, self.worlds = self._records(slots, ROVER), self._records(slots, WORLD)
         if on_gpu:
             torch.cuda.set_device(self.rovers.bytes.device)
-            self._hold = partial(_launch, "hold_all", math.ceil(slots / ptx.HOLD_THREADS))
+            self._hold = partial(_launch, "hold_all", math.ceil(slots / twins.HOLD_THREADS))
             self._reset = partial(_launch, "reset_all", min(slots, RESET_BLOCKS))
         *tables, signals = pools.catalogue
         self._catalogue = Catalogue._make(
@@ -136,7 +136,7 @@ def parameters(*arguments: Any) -> list[int]:
 def _launch(name: str, blocks: int, *arguments: Any) -> None:
     words = np.array(parameters(*arguments), np.int64)
     addresses = words.ctypes.data + words.itemsize * np.arange(len(words))
-    threads = ptx.HOLD_THREADS if name == "hold_all" else ptx.RESET_THREADS
+    threads = twins.HOLD_THREADS if name == "hold_all" else twins.RESET_THREADS
     stream = ctypes.c_void_p(torch.cuda.current_stream().cuda_stream)
     function = _function(name, torch.cuda.current_device())
     _driver(
