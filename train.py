@@ -23,9 +23,10 @@ from agent import Agent
 from rms import RunningMeanStd
 from rover import rules
 from rover.graphs import graphed
-from rover.training import distributed, warm_up
+from rover.training import distributed, fusion, warm_up
 from rover.training.envs import Envs
 from rover.training.fast_gru import FastGRU, log_softmax
+from rover.training.fusion import fastest_gru, fused
 from rover.training.optim import Average, Optimiser, ValueScale
 from rover.training.priors import exploration_prior, initialise
 from rover.training.reward import training_reward
@@ -38,7 +39,6 @@ from rover.weights import Policy, export
 FULL_RATE_STEPS = 1000  # after these, the rates fall with the square root of the steps
 INIT_SCALE = 0.3  # of the rates and of exploration, for weights that are already trained
 INIT_STEPS = 200  # a file has no optimiser state, so its rates rise from 0 over these
-MAX_GRADIENT_NORM = 0.5
 
 
 def schedules(settings: Settings, steps: int) -> tuple[float, float]:
@@ -58,37 +58,44 @@ def collect(
     agent: Agent,
     rms: RunningMeanStd,
     gru: FastGRU,
-    memory: Tensor,
+    carried: Tensor,
     rollout: Rollout,
     settings: Settings,
     progress: float,
 ) -> None:
     """Play one segment in every slot, sampling actions, and record it in `rollout`.
 
-    `memory`, [slots, hidden], carries on from call to call. Only a trial's start clears it.
+    `carried`, [slots, hidden], is the memory from call to call. Only a trial's start clears it.
     """
-
-    def tensor(array: object) -> Tensor:
-        return torch.as_tensor(array, device=memory.device)
-
-    def look(memory: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        """`agent.step`, with its encoder and GRU run the fast way."""
-        obs, *rest = map(tensor, envs.inputs)
-        inputs = agent.encoder_input(envs.adapt(rms.normalize(obs), obs), *rest)
-        memory = gru(inputs[None], memory)[0]
-        return inputs, memory, *agent.heads(memory)
-
-    rollout.memory[0] = memory.masked_fill_(tensor(envs.trial_start)[:, None], 0.0)
+    tensor = partial(torch.as_tensor, device=carried.device)
+    rollout.memory[0] = memory = carried.masked_fill_(tensor(envs.trial_start)[:, None], 0.0)
     for step in range(settings.segment):
-        rollout.inputs[step], memory[:], logits, rollout.values[step] = look(memory)
-        log_probs = log_softmax(logits)
-        rollout.actions[step] = actions = sample(log_probs.exp())
-        rollout.log_probs[step] = log_probs.gather(1, actions[:, None])[:, 0]
+        rollout.inputs[step] = inputs = observe(envs, agent, rms, rollout.inputs)
+        memory = gru(inputs[None], memory)[0]  # `agent.step`, the fast way
+        actions, rollout.log_probs[step], rollout.values[step] = act(agent, memory)
+        rollout.actions[step] = actions
         outcome = envs.step(envs.array(actions.to(envs.device)))
         rollout.rewards[step] = tensor(training_reward(outcome, settings, progress))
+    carried[:] = memory
     # One more look, for the value to bootstrap from. The memory does not keep it.
-    *_, rollout.values[-1] = look(memory)
-    rollout.trial_ended[0] = tensor(envs.trial_over)
+    memory = gru(observe(envs, agent, rms, rollout.inputs)[None], memory)[0]
+    rollout.values[-1], rollout.trial_ended[0] = agent.heads(memory)[1], tensor(envs.trial_over)
+
+
+@fused
+def observe(envs: Envs, agent: Agent, rms: RunningMeanStd, like: Tensor) -> Tensor:
+    """The encoder's input for the next decision, [slots, input_dim]."""
+    obs, *rest = (torch.as_tensor(array, device=like.device) for array in envs.inputs)
+    return agent.encoder_input(envs.adapt(rms.normalize(obs), obs), *rest).to(like.dtype)
+
+
+@fused
+def act(agent: Agent, memory: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Sampled actions, their log-probabilities and the values, each [slots]."""
+    logits, values = agent.heads(memory)
+    log_probs = log_softmax(logits)
+    actions = sample(log_probs.exp())
+    return actions, log_probs.gather(1, actions[:, None])[:, 0], values
 
 
 def sample(probs: Tensor) -> Tensor:
@@ -115,6 +122,7 @@ def gae(
     return advantages, advantages + values[:-1]
 
 
+@fused
 def ppo_loss(
     logits: Tensor,
     values: Tensor,
@@ -157,7 +165,7 @@ def update(
     exploration: float,
 ) -> dict[str, Tensor]:
     """Learn from the rollout, in minibatches of whole slots. Returns the mean diagnostics."""
-    rows, taken = [], []
+    rows = []
     for batch in settings.epochs * rollout.minibatches(gru.slots):
         memory = gru(batch.inputs, batch.memory[0])
         logits, values = agent.heads(memory)
@@ -165,16 +173,17 @@ def update(
         optimiser.gradient.zero_()
         loss.backward()
         distributed.average(optimiser.gradient)
-        taken.append(optimiser.clip(MAX_GRADIENT_NORM))
-        optimiser.step(rate * settings.muon_rate, rate * settings.adam_rate)
+        norm = optimiser.step(rate * settings.muon_rate, rate * settings.adam_rate)
+        diagnostics["gradient_norm"] = norm
         rows.append(torch.stack(list(diagnostics.values())).detach())
-    finite = torch.stack(taken)[:, None]
-    means = torch.stack(rows).where(finite, torch.nan).nanmean(0)
-    return dict(zip(diagnostics, means, strict=True)) | {"skipped_steps": (~finite).sum()}
+    taken = (table := torch.stack(rows))[:, -1:].isfinite()
+    means = table.where(taken, torch.nan).nanmean(0)
+    return dict(zip(diagnostics, means, strict=True)) | {"skipped_steps": (~taken).sum()}
 
 
 def train(settings: Settings, run: Run) -> None:
     """One worker's whole run. Each has its own trials, and all keep identical weights."""
+    fusion.enable(run.fused)
     spec = run.simulators.spec
     agent, rms = Agent(spec.obs_dim, spec.action_dim), RunningMeanStd(spec.obs_dim)
     initialise(agent, spec.macros, settings.seed)
@@ -184,8 +193,8 @@ def train(settings: Settings, run: Run) -> None:
 
     slots, minibatches = settings.batch_sizes(run.on_gpu, run.nominal_seconds)
     envs = Envs(run.simulators, slots, run.cores, settings, run.random, run.progress, run.device)
-    acting_gru = FastGRU(agent, 1, envs.slots, run.dtype)
-    learning_gru = FastGRU(agent, settings.segment, envs.slots // minibatches, run.dtype)
+    acting_gru = fastest_gru(agent, 1, envs.slots, run.dtype)
+    learning_gru = fastest_gru(agent, settings.segment, envs.slots // minibatches, run.dtype)
     rollout = Rollout.empty(agent, settings.segment, envs.slots, run.dtype)
     memory = agent.initial(envs.slots, run.device)
     prior = exploration_prior(spec.macros).to(run.device)

@@ -1,7 +1,9 @@
 """Replays thousands of small GPU operations with one launch."""
 
+import gc
 import logging
 import warnings
+import weakref
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar
 
@@ -23,10 +25,23 @@ def graphed(work: Callable[..., Result], device: torch.device | str) -> Callable
     return _Graph(work, device) if torch.device(device).type == "cuda" else work
 
 
+_streams: "dict[torch.cuda.Stream, weakref.ref[_Graph[Any]]]" = {}
+
+
+def _own_stream(graph: "_Graph[Any]", device: torch.device | str) -> torch.cuda.Stream:
+    """One that no other live graph has. torch hands out the same 32 in turn, and a graph's end
+    frees its stream's cuBLAS workspace, whoever else is using it (pytorch issue 193402).
+    """
+    free = [stream for stream, owner in _streams.items() if owner() is None]
+    stream = free[0] if free else torch.cuda.Stream(device)
+    _streams[stream] = weakref.ref(graph)
+    return stream
+
+
 class _Graph(Generic[Result]):
     def __init__(self, work: Callable[..., Result], device: torch.device | str) -> None:
         self._work, self._device, self._calls = work, device, 0
-        self._stream, self._reads_back = torch.cuda.Stream(device), False
+        self._stream, self._reads_back = _own_stream(self, device), False
         self._graph: torch.cuda.CUDAGraph | None = None
 
     def __call__(self, *numbers: float) -> Result:
@@ -42,8 +57,12 @@ class _Graph(Generic[Result]):
             return self._rehearse(watch=self._calls == 2)  # the first call may set things up
         if self._graph is None:
             self._graph = torch.cuda.CUDAGraph()
-            with torch.cuda.graph(self._graph, stream=self._stream):
-                self._result = self._work(*self._numbers)
+            gc.disable()  # the end of another graph would spoil the capture
+            try:
+                with torch.cuda.graph(self._graph, stream=self._stream):
+                    self._result = self._work(*self._numbers)
+            finally:
+                gc.enable()
         self._graph.replay()
         return self._result
 

@@ -4,8 +4,6 @@ Training and scoring both drive this runner, so the contest's transforms exist o
 """
 
 from dataclasses import dataclass
-from functools import reduce
-from operator import add
 from typing import Any
 
 import numpy as np
@@ -82,7 +80,8 @@ class TrialRunner:
 
     @property
     def elapsed(self) -> Floats:
-        return self._xp.asarray(self.ticks / self.spec.trial_ticks, dtype=self._xp.float32)
+        share: Any = self.ticks / self.spec.trial_ticks
+        return share if self._on_device else share.astype(np.float32)
 
     @property
     def trial_start(self) -> Flags:
@@ -114,7 +113,16 @@ class TrialRunner:
         `cut_holds`, any slot's ending stops the hold for all, as in the starter's runner.
         """
         heartbeat.beat()
-        xp, (x, rewards, endings) = self._xp, self._hold(actions, cut_holds)
+        outcome, due = self._count(actions, *self._hold(actions, cut_holds))
+        self._respawn(due)
+        self.attempts += due
+        return outcome
+
+    def _count(
+        self, actions: Integers, x: Floats, rewards: Floats, endings: Flags
+    ) -> tuple[Outcome, Flags]:
+        """Take in a hold's ticks. Also returns which slots must respawn."""
+        xp = self._xp
         # A simulation that has blown up counts as an ending, where the rover last stood.
         placed, legible = abs(x) < BELIEVABLE, abs(rewards) < BELIEVABLE
         x, endings = xp.where(placed, x, self.x), endings | ~placed
@@ -129,19 +137,19 @@ class TrialRunner:
         progress = last_x - self.x
         energy = (progress - rewards.sum(0)) / rules.REWARD_PER_COST
         energy = xp.where(~ended & legible.all(0), energy, 0.0)
-        records = xp.vstack((self.record, x))
-        for tick in range(len(x)):  # `np.maximum.accumulate` takes several times as long
-            xp.maximum(records[tick], x[tick], out=records[tick + 1])
-        rewards += rules.FRONTIER_BONUS * (records[1:] - records[:-1])
-        self.previous_reward[:] = reduce(add, self._discounts[: len(x)] * rewards)  # in one order
-        self.previous_action[:], self.record[:], self.attempt_start[:] = actions, records[-1], ended
+        record, reward = self.record, xp.zeros_like(last_x)
+        for tick in range(len(x)):
+            before, record = record, xp.maximum(record, x[tick])
+            bonus = rules.FRONTIER_BONUS * (record - before)
+            reward = reward + self._discounts[tick] * (rewards[tick] + bonus)
+        gain = record - self.record
+        self.previous_action[:], self.previous_reward[:] = actions, reward
+        self.record[:], self.attempt_start[:] = record, ended
         self.ticks += len(x)
         due = ended & ~self.trial_over
-        self._respawn(due)
         self.x[:] = xp.where(due, rules.START_X, last_x)
-        self.attempts += due
         seconds_left: Any = (self.spec.trial_ticks - self.ticks) / rules.TICKS_PER_SECOND
-        return Outcome(last_x, progress, records[-1] - records[0], energy, failed, seconds_left)
+        return Outcome(last_x, progress, gain, energy, failed, seconds_left), due
 
     def _hold(self, actions: Integers, cut_holds: bool) -> Hold:
         words = self._words[:, actions]

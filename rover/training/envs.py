@@ -13,6 +13,7 @@ from rover import worlds
 from rover.errors import RoverError
 from rover.simulator import Combined, Floats, Integers, Simulator, Spec
 from rover.training import drain
+from rover.training.fusion import fused
 from rover.training.settings import Settings
 from rover.trials import HOLD, TrialRunner
 from rover.weights import Arrays
@@ -86,6 +87,8 @@ class Envs(TrialRunner):
 
     `step` is the runner's.
     """
+
+    _count = fused(TrialRunner._count)
 
     def __init__(
         self,

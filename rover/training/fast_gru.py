@@ -18,11 +18,15 @@ _tanh_backward = torch.ops.aten.tanh_backward.grad_input
 
 def _tanh_(values: Tensor) -> Tensor:
     """torch's own tanh takes five times as long on some CPUs."""
-    return values.tanh_() if values.is_cuda else values.mul_(2).sigmoid_().mul_(2).sub_(1)
+    if values.is_cuda:
+        return values.tanh_()
+    return values.copy_(values.float().mul_(2).sigmoid_().mul_(2).sub_(1))
 
 
 def log_softmax(logits: Tensor) -> Tensor:
-    """Over the last axis, laid out so that it vectorises although that axis is short."""
+    """Over the last axis. On a CPU it is laid out so that it vectorises, though that is short."""
+    if logits.is_cuda:
+        return logits.log_softmax(-1)
     return logits.movedim(-1, 0).contiguous().log_softmax(0).movedim(0, -1)
 
 
@@ -45,49 +49,68 @@ class FastGRU:
     def __init__(self, agent: Agent, steps: int, slots: int, dtype: torch.dtype) -> None:
         self.steps, self.slots = steps, slots
         self._parameters = [*agent.encoder.parameters(), *agent.gru.parameters()]
+        size, width, zeros = agent.hidden_size, agent.input_dim, agent.actor.weight.new_zeros
+        padded = width + -width % 8 * agent.actor.weight.is_cuda  # as tensor cores need their rows
         # In float32, each `.to(dtype)` here is the tensor itself, and a copy to itself is free.
         self._weights = [parameter.data.to(dtype) for parameter in self._parameters]
-        self._gradients = [torch.zeros_like(weight) for weight in self._weights]
-        size, device = agent.hidden_size, agent.actor.weight.device
-
-        def buffer(length: int, width: int, dtype: torch.dtype = torch.float32) -> Tensor:
-            return torch.zeros(length, slots, width, dtype=dtype, device=device)
-
-        self._inputs = buffer(steps, agent.input_dim, dtype)
-        self._encoded, self._memory = buffer(steps, size), buffer(steps + 1, size)
-        self._encoded_operand = self._encoded.to(dtype)
-        self._memory_operand = self._memory.to(dtype)
-        self._memory_gradients = buffer(steps, size)
-        # The three gates are reset, update and candidate. The backward pass reuses the next two
+        self._encoder = zeros(size, padded, dtype=dtype)
+        self._weights[0] = self._encoder[:, :width]
+        self._inputs = zeros(steps, slots, padded, dtype=dtype)
+        self._encoded, self._product = zeros(2, steps, slots, size, dtype=dtype)
+        self._memory = zeros(steps + 1, slots, size)
+        self._memory_operand = self._memory[:-1].to(dtype)
+        # The three gates are reset, update and candidate. The backward pass reuses these two
         # buffers for their own gradients.
-        gates, self._gate_gradient = buffer(steps, 3 * size), buffer(1, 3 * size)[0]
-        self._from_input, self._from_memory = gates.to(dtype), buffer(steps, 3 * size, dtype)
-        self._work, self._product = buffer(3, size).unbind(), buffer(steps, size, dtype)
-        # Slicing costs as much as a small kernel, so every step's views are made here.
-        self._gates = [(step, step[:, : 2 * size], *step.chunk(3, dim=1)) for step in gates]
-        self._memories, self._memory_operands = self._memory.unbind(), self._memory_operand.unbind()
-        self._by_step = list(zip(self._from_input, self._from_memory, strict=True))
+        self._from_input, self._from_memory = zeros(2, steps, slots, 3 * size, dtype=dtype)
+        self._prepare_recurrence()
 
     def __call__(self, inputs: Tensor, memory: Tensor) -> Tensor:
-        """The memory after each decision, [steps, slots, hidden].
+        """The memory after each decision, [steps, slots, hidden]. The next call overwrites it.
 
         `inputs` is [steps, slots, input_dim] and `memory` [slots, hidden]. No trial may start in
         between, and only the latest call can be differentiated.
         """
-        self._inputs.copy_(inputs)
-        self._memories[0].copy_(memory)
-        result: Tensor = _Differentiable.apply(self, *self._parameters)
+        self._inputs[..., : inputs.shape[-1]] = inputs
+        self._memory[0] = memory
+        result: Tensor = _Differentiable.apply(self, torch.is_grad_enabled(), *self._parameters)
         return result
 
-    def _forward(self) -> None:
+    def _forward(self, keeps: bool) -> None:
         for weight, parameter in zip(self._weights, self._parameters, strict=True):
             weight.copy_(parameter.data)
-        encoder, encoder_bias, input_weight, memory_weight, input_bias, memory_bias = self._weights
-        encoded = _rows(self._encoded_operand)
-        torch.addmm(encoder_bias, _rows(self._inputs), encoder.T, out=encoded)
-        self._encoded_operand.copy_(_tanh_(self._encoded.copy_(self._encoded_operand)))
+        _, encoder_bias, input_weight, _, input_bias, _ = self._weights
+        encoded = _rows(self._encoded)
+        _tanh_(torch.addmm(encoder_bias, _rows(self._inputs), self._encoder.T, out=encoded))
         torch.addmm(input_bias, encoded, input_weight.T, out=_rows(self._from_input))
-        memories, recall_weight = self._memories, memory_weight.T
+        self._recur(keeps)
+
+    def _backward(self, gradients: Tensor) -> list[Tensor]:
+        self._recur_backward(gradients)
+        into_encoder, size = self._product, self._product.shape[-1]
+        torch.mm(_rows(self._from_input), self._weights[2], out=_rows(into_encoder))
+        _tanh_backward(into_encoder, self._encoded, grad_input=into_encoder)
+        input_bias = _total(self._from_input)
+        return [
+            _outer(into_encoder, self._inputs)[:, : self._parameters[0].shape[1]],
+            _total(into_encoder),
+            _outer(self._from_input, self._encoded),
+            _outer(self._from_memory, self._memory_operand),
+            input_bias,
+            torch.cat((input_bias[: 2 * size], _total(self._from_memory[..., 2 * size :]))),
+        ]
+
+    def _prepare_recurrence(self) -> None:
+        """Slicing costs as much as a small kernel, so every step's views are made here."""
+        gates, size = self._from_input.float(), self._memory.shape[-1]
+        self._gates = [(step, step[:, : 2 * size], *step.chunk(3, dim=1)) for step in gates]
+        self._gate_gradient = torch.zeros_like(gates[0])
+        self._work = [torch.zeros_like(self._memory[0]) for _ in range(3)]
+        self._memories, self._memory_operands = self._memory.unbind(), self._memory_operand.unbind()
+        self._by_step = list(zip(self._from_input, self._from_memory, strict=True))
+
+    def _recur(self, keeps: bool) -> None:
+        """From `_from_input` and the first memory, the later ones. `keeps` is for a backward."""
+        memories, recall_weight, memory_bias = self._memories, self._weights[3].T, self._weights[5]
         for step, (from_input, from_memory) in enumerate(self._by_step):
             gates, switches, reset, update, candidate = self._gates[step]
             before = self._memory_operands[step].copy_(memories[step])
@@ -98,8 +121,8 @@ class FastGRU:
             _tanh_(candidate.addcmul_(reset, recalled_candidate))
             torch.lerp(candidate, memories[step], update, out=memories[step + 1])
 
-    def _backward(self) -> None:
-        _, _, input_weight, memory_weight, _, _ = self._weights
+    def _recur_backward(self, gradients: Tensor) -> None:
+        """From the gradients of the memories, those of `_from_input` and `_from_memory`."""
         carried, kept, work = self._work
         reset_gradient, update_gradient, candidate_gradient = self._gate_gradient.chunk(3, dim=1)
         product, size = self._product[0], carried.shape[1]
@@ -107,7 +130,7 @@ class FastGRU:
         for step in reversed(range(self.steps)):
             _, _, reset, update, candidate = self._gates[step]
             from_input, from_memory = self._by_step[step]
-            carried.add_(self._memory_gradients[step])
+            carried.add_(gradients[step])
             torch.mul(carried, update, out=kept)
             torch.sub(self._memories[step], candidate, out=work).mul_(carried)
             _sigmoid_backward(work, update, grad_input=update_gradient)
@@ -119,36 +142,32 @@ class FastGRU:
             candidate_gradient.copy_(work)
             from_memory.copy_(self._gate_gradient)
             if step:
-                recalled = torch.mm(from_memory, memory_weight, out=product).float()
+                recalled = torch.mm(from_memory, self._weights[3], out=product).float()
                 torch.add(recalled, kept, out=carried)
-
-        from_input, from_memory = _rows(self._from_input), _rows(self._from_memory)
-        encoded, into_encoder = _rows(self._encoded_operand), _rows(self._product)
-        torch.mm(from_input, input_weight, out=into_encoder)
-        _tanh_backward(into_encoder, encoded, grad_input=into_encoder)
-        encoder, encoder_bias, of_input, of_memory, input_bias, memory_bias = self._gradients
-        for outputs, operand, weight, bias in (
-            (into_encoder, _rows(self._inputs), encoder, encoder_bias),
-            (from_input, encoded, of_input, input_bias),
-            (from_memory, _rows(self._memory_operand[:-1]), of_memory, memory_bias),
-        ):
-            torch.mm(outputs.T, operand, out=weight)
-            torch.sum(outputs, 0, out=bias)
 
 
 def _rows(sequence: Tensor) -> Tensor:
-    return sequence.view(-1, sequence.shape[-1])
+    return sequence.flatten(0, 1)
+
+
+def _total(sequence: Tensor) -> Tensor:
+    return _rows(sequence).sum(0).float()
+
+
+def _outer(outputs: Tensor, operand: Tensor) -> Tensor:
+    """A weight's gradient. Left to split so long a sum, CUDA may add its parts in bfloat16."""
+    if outputs.is_cuda and outputs.dtype != torch.float32:
+        return torch.mm(_rows(outputs).T, _rows(operand), out_dtype=torch.float32)
+    return (_rows(outputs).T @ _rows(operand)).float()
 
 
 class _Differentiable(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, gru: FastGRU, *parameters: Tensor) -> Tensor:
+    def forward(ctx: Any, gru: FastGRU, keeps: bool, *parameters: Tensor) -> Tensor:
         ctx.gru = gru
-        gru._forward()
-        return gru._memory[1:].clone()
+        gru._forward(keeps)
+        return gru._memory[1:].detach()
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
-        ctx.gru._memory_gradients.copy_(gradients[0])
-        ctx.gru._backward()
-        return None, *(gradient.to(torch.float32, copy=True) for gradient in ctx.gru._gradients)
+        return None, None, *ctx.gru._backward(gradients[0])

@@ -15,6 +15,7 @@ from torch.optim.adam import adam
 from agent import Agent
 
 MATRICES = ("encoder.0.weight", "gru.weight_ih", "gru.weight_hh")
+MAX_GRADIENT_NORM = 0.5
 MOMENTUM = 0.9
 NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)
 VALUE_SCALE_RATE = 0.05  # per rollout
@@ -22,17 +23,19 @@ AVERAGED_SHARE = 0.08  # of the steps so far
 LONGEST_AVERAGE = 400  # steps at the full rates; over many more, the weights drift too far apart
 
 
-def orthogonalise(matrix: Tensor, dtype: torch.dtype) -> Tensor:
-    """Bring the singular values of a matrix that is no taller than wide near 1.
+def orthogonalise(matrices: Tensor, dtype: torch.dtype) -> Tensor:
+    """Bring the singular values of each of [n, rows, columns] near 1, or if tall √(rows / columns).
 
     A zero column stays zero, so a sensor that has never moved never gains a weight.
     """
-    linear, cubic, quintic = NEWTON_SCHULZ
-    result = (matrix / matrix.norm().clamp(min=1e-12)).to(dtype)
+    (linear, cubic, quintic), (_, rows, columns) = NEWTON_SCHULZ, matrices.shape
+    if rows > columns:
+        return orthogonalise(matrices.mT, dtype).mT * (rows / columns) ** 0.5
+    result = (matrices / matrices.norm(dim=(1, 2), keepdim=True).clamp(min=1e-12)).to(dtype)
     for _ in range(5):
-        gram = result @ result.T
-        polynomial = torch.addmm(gram, gram, gram, beta=cubic, alpha=quintic)
-        result = torch.addmm(result, polynomial, result, beta=linear)
+        gram = result @ result.mT
+        polynomial = torch.baddbmm(gram, gram, gram, beta=cubic, alpha=quintic)
+        result = torch.baddbmm(result, polynomial, result, beta=linear)
     return result.float()
 
 
@@ -52,31 +55,31 @@ class Optimiser:
         square, self._squares = _flat_zeros(self._rest)
         self._state = {"momentum": momentum, "square": square, "steps": square.new_zeros(())}
 
-    def clip(self, norm: float) -> Tensor:
-        """Shorten the gradient to `norm`. Returns whether it was finite; if not, it becomes 0."""
-        length = self.gradient.norm()
-        self.gradient.mul_((norm / length).clamp(max=1.0)).nan_to_num_(0.0, 0.0, 0.0)
-        return length.isfinite()
-
     @torch.no_grad()
-    def step(self, muon_rate: float, adam_rate: float) -> None:
-        for matrix, gradient, momentum in zip(
-            self._matrices, self._gradients, self._momenta, strict=False
-        ):
-            direction = gradient.lerp(momentum.lerp_(gradient, 1 - MOMENTUM), MOMENTUM)  # Nesterov
-            rows, columns = matrix.shape
-            if rows > columns:
-                change = orthogonalise(direction.T, self._dtype).T * (rows / columns) ** 0.5
-            else:
-                change = orthogonalise(direction, self._dtype)
-            matrix.sub_(change.add_(matrix, alpha=self._weight_decay).mul_(muon_rate))
+    def step(self, muon_rate: float, adam_rate: float) -> Tensor:
+        """Returns the gradient's length before clipping. If that is not finite, nothing changes."""
+        length = self.gradient.norm()
+        taken = length.isfinite().float()
+        self.gradient.mul_((MAX_GRADIENT_NORM / length).clamp(max=1.0)).nan_to_num_(0.0, 0.0, 0.0)
+        (encoder, gru), count = self._matrices[0::2], sum(map(torch.numel, self._matrices))
+        gradient, momentum = self.gradient[:count], self._state["momentum"][:count]
+        direction = gradient.lerp(momentum.lerp_(gradient, taken * (1 - MOMENTUM)), MOMENTUM)
+        wide, tall = direction.tensor_split([encoder.numel()])  # Nesterov's
+        changes = (
+            *orthogonalise(wide.view(1, *encoder.shape), self._dtype),
+            *orthogonalise(tall.view(2, *gru.shape), self._dtype),
+        )
+        rate = taken * muon_rate
+        for matrix, change in zip(self._matrices, changes, strict=True):
+            matrix.addcmul_(change.add_(matrix, alpha=self._weight_decay), rate, value=-1)
         rest, steps = slice(len(MATRICES), None), self._state["steps"]
         adam(
             list(self._rest), self._gradients[rest], self._momenta[rest], self._squares, [],
-            [steps.clone() for _ in self._rest], fused=True, amsgrad=False, beta1=0.9, beta2=0.999,
-            lr=adam_rate, weight_decay=0.0, eps=1e-8, maximize=False,
+            list(steps.repeat(len(self._rest))), fused=True, amsgrad=False, beta1=0.9, beta2=0.999,
+            lr=adam_rate, weight_decay=0.0, eps=1e-8, maximize=False, found_inf=1 - taken,
         )  # fmt: skip
-        steps += 1
+        steps += taken
+        return length
 
     @property
     def steps(self) -> int:

@@ -5,6 +5,7 @@ import numpy as np
 from rover import rules, worlds
 from rover.simulator import Floats, Simulator
 from rover.training import drain
+from rover.training.fusion import fused
 from rover.training.settings import Settings
 from rover.trials import HOLD, Outcome, TrialRunner
 
@@ -13,6 +14,7 @@ MOST_ENERGY = 5.0  # per decision; more would be a term of the reward that we do
 MOST_METRES = 5.0  # per decision; more is a glitch of the sensor
 
 
+@fused
 def training_reward(outcome: Outcome, settings: Settings, progress: float) -> Floats:
     """What PPO maximises, in metres. `progress` goes from 0 to 1 over the run, for a curriculum.
 

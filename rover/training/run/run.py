@@ -42,6 +42,7 @@ class Run:
         self.on_gpu: OnGpu = "everything" if job.simulators.on_gpu else network
         if self.device.type == "cuda":
             torch.cuda.set_device(self.device.index or 0)
+        self.fused = self.on_gpu == "everything"
         # Where the update can be a CUDA graph, which an exchange through gloo cannot be part of.
         self.graph_device = job.device if distributed.world_size() == 1 else "cpu"
         # Replicas stay identical only if they round alike.
