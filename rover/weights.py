@@ -21,6 +21,7 @@ from rover import contest, rules
 from rover.errors import RoverError
 from rover.files import policy_file, staged
 from rover.processes import isolated
+from rover.shortfalls import shortfalls
 from rover.simulator import Spec
 
 log = logging.getLogger(__name__)
@@ -138,6 +139,7 @@ def export(
             return
         except (RoverError, OSError) as error:
             log.warning("arena.protocol.export FAILED: %s. Writing the file ourselves.", error)
+            shortfalls.note("arena.protocol.export", error, fault=False)
     _write(path, content, list(expendable))
 
 

@@ -11,6 +11,7 @@ from helpers import TRAIN, lively_policy, run, small_disk
 from hypothesis import settings
 
 from rover import weights
+from rover.shortfalls import shortfalls
 from rover.sim.core import compile_kernels
 
 settings.register_profile("quick", derandomize=True, max_examples=25, deadline=None, database=None)
@@ -21,6 +22,11 @@ settings.load_profile("quick")
 def compiled_kernels():
     """So that short runs in subprocesses do not spend their budget compiling."""
     compile_kernels()
+
+
+@pytest.fixture(autouse=True)
+def no_shortfalls():
+    shortfalls.clear()
 
 
 @pytest.fixture(scope="session")

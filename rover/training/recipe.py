@@ -26,7 +26,7 @@ RECIPE_NAME = "recipe.toml"
 # `./run submit --recipe` packs one here, and it then stands in for the defaults.
 SUBMITTED = Path(__file__).parents[2] / "submitted.toml"
 MAX_BYTES = 2**16
-ACTIONS = ("resume", "recipe", "evaluate")  # things to do once, which no recipe holds
+ACTIONS = ("resume", "recipe", "evaluate", "rehearse")  # things to do once, which no recipe holds
 BUDGET = ("seconds", "ticks")
 MACHINE = (*BUDGET, "output", "device", "workers", "simulator")
 _HINTS = typing.get_type_hints(Settings)

@@ -46,6 +46,8 @@ class Settings:
     """Start from this weights file, or a run's. For home use: a submission may hold no weights."""
     evaluate: bool = False
     """Afterwards, score the policy with evaluate.py."""
+    rehearse: bool = False
+    """Make the hour's start-up checks, outside the budget, and fail on a restart or a lost part."""
     leave_out: Literal["fold-a", "fold-b", "fold-c"] | None = None
     """Train without one fold of the embedded simulator's biomes, to test transfer to it."""
 

@@ -13,6 +13,9 @@ from rover.training.settings import Settings
 from rover.weights import Policy
 
 STOP_SECONDS = 7.0  # after a signal; `docker stop` allows 10
+# Parts that a run can lose, as its last line names them.
+CONTEST, INVENTED = "the contest's simulator", "invented biomes"
+GPU, GPU_SIMULATOR = "the GPU", "the GPU's simulator"
 
 
 class Status(Shared):
@@ -22,6 +25,7 @@ class Status(Shared):
         ("deadline", ctypes.c_double),  # the monotonic time by which workers must be done
         ("ticks", ctypes.c_int64),
         ("kept", ctypes.c_int),
+        ("restarts", ctypes.c_int),
         ("stop", ctypes.c_bool),
         ("owns_folder", ctypes.c_bool),  # an earlier run's files have been set aside
         ("unsaved", ctypes.c_bool),  # the best policy could not be written

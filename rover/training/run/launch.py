@@ -6,8 +6,8 @@ import os
 import signal
 import sys
 import time
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -20,6 +20,7 @@ from rover import rules, weights
 from rover.errors import RoverError, clear_errors
 from rover.machine import outlive_the_log_reader, reuse_freed_memory, usable_cores
 from rover.processes import STOP_SIGNALS
+from rover.shortfalls import shortfalls
 from rover.training import distributed, recipe
 from rover.training.envs import Simulators
 from rover.training.priors import initialise
@@ -57,13 +58,28 @@ def launch(train: Train, started: float) -> None:
         job = _train(train, status, started)
         if distributed.rank() == 0:
             distributed.leave()
-            require_success(job)
-            log.info("Policy: %s", job.policy_path)
+            with _summed_up(status):
+                require_success(job)
+            log.info("Policy: %s. %s", job.policy_path, summary(status))
             if job.settings.evaluate and not status.stop:
                 script = Path(train.__code__.co_filename).with_name("evaluate.py")
                 words = (script, job.policy_path.absolute(), "--simulator", job.simulators.name)
                 os.execv(sys.executable, [sys.executable, *map(str, words)])
         distributed.leave()
+
+
+def summary(status: Status) -> str:
+    """What the last line says of any run that got as far as its workers."""
+    restarts = status.restarts + distributed.restarts_by_torchrun()
+    return f"Restarts: {restarts}. Did without: {shortfalls}."
+
+
+@contextmanager
+def _summed_up(status: Status) -> Iterator[None]:
+    try:
+        yield
+    except RoverError as error:
+        raise RoverError(f"{' '.join(str(error).splitlines())}. {summary(status)}") from error
 
 
 def _train(train: Train, status: Status, started: float) -> Job:
@@ -72,7 +88,12 @@ def _train(train: Train, status: Status, started: float) -> Job:
     settings, resumed = distributed.from_leader(read_settings)
     # Leaving Python takes a share of the time that loading it took, on a machine of any speed.
     exit_seconds = GRACE_SECONDS + min(0.2 + 0.4 * (time.monotonic() - started), 5.0)
-    status.deadline = min(status.deadline, started + settings.seconds - exit_seconds)
+
+    def start_the_clock(now: float) -> None:
+        status.deadline = min(status.deadline, now + settings.seconds - exit_seconds)
+
+    if not settings.rehearse:
+        start_the_clock(started)
 
     def cancelled() -> bool:
         return status.stop or time.monotonic() > status.deadline
@@ -85,18 +106,25 @@ def _train(train: Train, status: Status, started: float) -> Job:
         job = new_job(settings, simulators, status, started, resumed)
         if settings.energy_price and not shows_energy:
             log.warning("This simulator's reward does not show the energy spent, so it is free.")
+            shortfalls.note("the price of energy", "the reward does not show it", fault=False)
             job = replace(job, settings=replace(settings, energy_price=0.0))
         best, status.kept = distributed.from_leader(lambda: (open_output(job), status.kept))
         simulators = distributed.from_leader(
             partial(probes.add_embedded, simulators, settings, cancelled)
         )
         job = replace(job, best=Policy.of(best), simulators=simulators)
+        go: Callable[[Job], None] = partial(work, train)
         if under_torchrun:  # which has started the workers, and is what watches them
-            work(train, _share_of_this_rank(job, cancelled))
+            job = _share_of_this_rank(job, cancelled)
         else:
             cores = settings.workers or usable_cores()
             device, simulators = probes.choose_device(settings, simulators, cores, cancelled)
-            supervise(partial(work, train), job, plans(device, cores, simulators))
+            go = partial(supervise, go, choices=plans(device, cores, simulators))
+        if settings.rehearse:
+            start_the_clock(now := time.monotonic())
+            job = replace(job, origin=now - job.start.seconds)
+        with _summed_up(status):
+            go(job)
     return job
 
 
@@ -189,6 +217,11 @@ def require_success(job: Job) -> None:
         Kept.UNPROVEN: "is no better than an untrained one",
         Kept.PROVEN: "is the one from before",
     }[Kept(status.kept)]
+    if job.settings.rehearse and status.ticks < (wanted := job.start.tick_budget or 1):
+        raise RoverError(f"the rehearsal failed: it trained {status.ticks:,} of {wanted:,} ticks")
+    if job.settings.rehearse and (shortfalls.has_fault or status.stop):
+        cause = "it was stopped" if status.stop else "a part was lost"
+        raise RoverError(f"the rehearsal failed: {cause}")
     if job.settings.on_platform and status.kept >= Kept.UNPROVEN and path.exists():
         return
     if status.unsaved:

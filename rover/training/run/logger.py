@@ -15,6 +15,7 @@ from tqdm import tqdm
 from tqdm.contrib.logging import logging_redirect_tqdm
 
 from rover.files import staged
+from rover.shortfalls import shortfalls
 from rover.training.run.checkpoint import Checkpoint
 from rover.training.settings import Settings
 
@@ -55,6 +56,7 @@ class WriteErrors:
         except OSError as error:
             if path not in self._failing:
                 log.error("Cannot write %s: %s. Training goes on.", path, error)
+                shortfalls.note(f"a write to {path.name}", error)
             self._failing.add(path)
         else:
             self._failing.discard(path)

@@ -2,6 +2,7 @@
 
 import itertools
 import logging
+import math
 import time
 from collections.abc import Callable
 from dataclasses import replace
@@ -15,12 +16,14 @@ from rover.courses import choose_simulator
 from rover.errors import RoverError
 from rover.processes import isolated
 from rover.restarting import RestartingSimulator
+from rover.shortfalls import shortfalls
 from rover.simulator import Spec
 from rover.training import agreement
 from rover.training.envs import Simulators, least_known_share
 from rover.training.fast_gru import FastGRU, matmul_dtype
 from rover.training.gpu_check import require_sound_and_faster
 from rover.training.reward import shows_energy
+from rover.training.run.job import CONTEST, GPU, GPU_SIMULATOR, INVENTED
 from rover.training.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -37,6 +40,8 @@ GPU_SIMULATOR_SECONDS = 180.0  # with time to compile its kernels and the CPU's
 def find_simulator(settings: Settings, cancelled: Cancelled) -> tuple[Simulators, bool]:
     """The one that chooses the export, and whether its reward shows the energy spent."""
     if choose_simulator(settings.simulator) == "embedded":
+        if not settings.simulator:
+            shortfalls.note(CONTEST, "not installed")
         return Simulators(Spec(), have_drain=True), True
 
     def describe() -> tuple[Spec, bool, bool]:
@@ -58,10 +63,13 @@ def find_simulator(settings: Settings, cancelled: Cancelled) -> tuple[Simulators
                 if not may_do_without:
                     raise RoverError(f"the contest's simulator cannot be used: {error}") from error
                 log.warning("THE CONTEST'S SIMULATOR CANNOT BE USED, so ours stands in: %s", error)
+                shortfalls.note(CONTEST, error)
                 return Simulators(Spec(), have_drain=True), True
             if tries.bit_count() == 1:
                 log.warning("Trying the contest's simulator again, since: %s", error)
             time.sleep(min(0.1 * tries, 0.5))
+    if not have_drain:
+        shortfalls.note("the battery's drain", "the sensors do not show it", fault=False)
     opener = partial(RestartingSimulator, contest.ContestSimulator, spec)
     return Simulators(spec, opener, embedded=False, have_drain=have_drain), has_energy
 
@@ -71,10 +79,11 @@ def add_embedded(simulators: Simulators, settings: Settings, cancelled: Cancelle
     if not simulators.open_contest or least_known_share(settings) == 1:
         return simulators
     reason: object = "the budget is too short to compare it with the embedded one"
-    give_up = time.monotonic() + min(AGREEMENT_SECONDS, settings.seconds / 3)
+    seconds = math.inf if settings.rehearse else settings.seconds
+    give_up = time.monotonic() + min(AGREEMENT_SECONDS, seconds / 3)
     compare = partial(agreement.differing_sensors, simulators.open_contest)
     # Twice, since one passing fault should not cost the whole run its invented biomes.
-    for _ in range(2 if settings.seconds >= SHORTEST_MIXED_BUDGET else 0):
+    for _ in range(2 if seconds >= SHORTEST_MIXED_BUDGET else 0):
         try:
             hidden = isolated(compare, give_up - time.monotonic(), cancelled)
         except agreement.Disagreement as error:
@@ -84,10 +93,13 @@ def add_embedded(simulators: Simulators, settings: Settings, cancelled: Cancelle
         else:
             but = f", once the sensors {list(hidden)} are hidden from the policy" * bool(hidden)
             log.info("The simulators agree%s, so invented biomes join the contest's.", but)
+            if hidden:
+                shortfalls.note(f"the sensors {list(hidden)}", "they disagree", fault=False)
             return replace(simulators, embedded=True, hidden_sensors=hidden)
         if cancelled() or time.monotonic() > give_up:
             break
     log.warning("Training on the contest's simulator alone, since %s.", reason)
+    shortfalls.note(INVENTED, reason)
     return simulators
 
 
@@ -98,6 +110,7 @@ def choose_device(
     # Counting asks NVML and starts no CUDA context, which a fork would break.
     if settings.device != "cpu" and torch.cuda.device_count() == 0:
         log.info("No usable GPU was found, so training will use the CPU.")
+        shortfalls.note("a GPU", "none was found", fault=False)
         return "cpu", simulators
     device = "cuda" if settings.device == "auto" else settings.device
     if simulates_on(device, simulators, cores, cancelled):
@@ -108,6 +121,7 @@ def choose_device(
         isolated(partial(_require_faster_gpu, settings.precision, cores), GPU_SECONDS, cancelled)
     except RoverError as error:
         log.warning("Training will use the CPU and not the GPU, since %s.", error)
+        shortfalls.note(GPU, error)
         return "cpu", simulators
     return device, simulators
 
@@ -119,6 +133,7 @@ def simulates_on(device: str, simulators: Simulators, cores: int, cancelled: Can
         isolated(partial(require_sound_and_faster, device, cores), GPU_SIMULATOR_SECONDS, cancelled)
     except RoverError as error:
         log.warning("The embedded simulator will not run on the GPU, since %s.", error)
+        shortfalls.note(GPU_SIMULATOR, error)
         return False
     return True
 

@@ -15,12 +15,13 @@ from numpy.typing import NDArray
 from rover import weights, worlds
 from rover.errors import RoverError
 from rover.processes import heartbeat
+from rover.shortfalls import shortfalls
 from rover.training import distributed
 from rover.training.fast_gru import matmul_dtype
 from rover.training.run import folder
 from rover.training.run.budget import Budget
 from rover.training.run.checkpoint import AVERAGE, Checkpoint, Kept
-from rover.training.run.job import Job
+from rover.training.run.job import INVENTED, Job
 from rover.training.run.logger import Logger, WriteErrors
 from rover.training.run.selection import Judge, is_shown_better
 from rover.training.settings import OnGpu
@@ -82,6 +83,10 @@ class Run:
 
     def log(self, **metrics: SupportsFloat) -> None:
         self._logger.add(**{name: float(value) for name, value in metrics.items()})
+
+    def do_without(self, what: str) -> None:
+        """Name a lost part, such as "CUDA graphs", in the run's last line. It fails a rehearsal."""
+        shortfalls.note(what)
 
     def phase(self, name: str) -> AbstractContextManager[None]:
         return self._logger.phase(name)
@@ -175,6 +180,7 @@ class Run:
         if difference:
             if self._leads:
                 log.warning("Training on the contest's simulator alone: the policy %s.", difference)
+            shortfalls.note(INVENTED, f"the policy {difference}")
             self._status.disagreed = self.finished = True
 
     def _state(self) -> weights.Arrays:

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from rover.courses import Courses
 from rover.errors import RoverError
 from rover.scoring import GPU_BATCH, Driver, PolicyDriver, play
+from rover.shortfalls import shortfalls
 from rover.simulator import Integers, Simulator
 from rover.statistics import Estimate
 from rover.training import agreement, distributed
@@ -102,6 +103,7 @@ def play_together(
         scores = score(np.repeat(worlds, count).tolist())
     except RoverError as error:
         log.warning("Could not score the policy: %s", error)
+        shortfalls.note("a comparison of policies", error, fault=has_time())
         scores = np.full(count * len(worlds), np.nan)
     (everyone,) = distributed.gather(torch.from_numpy(scores))
     return everyone.reshape(-1, count).T.numpy()

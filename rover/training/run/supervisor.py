@@ -13,10 +13,11 @@ from rover import weights
 from rover.errors import RoverError
 from rover.processes import POLL_SECONDS, Child, ChildFailure, heartbeat, start
 from rover.restarting import SimulatorFailure
+from rover.shortfalls import shortfalls
 from rover.training import distributed
 from rover.training.envs import Simulators
 from rover.training.run.checkpoint import Checkpoint, Kept
-from rover.training.run.job import STOP_SECONDS, Job
+from rover.training.run.job import CONTEST, GPU, GPU_SIMULATOR, INVENTED, STOP_SECONDS, Job
 
 log = logging.getLogger(__name__)
 Work = Callable[[Job], None]
@@ -39,6 +40,18 @@ class Plan:
         """The CPU has a worker on each core. A GPU has one, whose simulators fill the cores."""
         return self.cores if self.device == "cpu" else 1
 
+    @property
+    def parts(self) -> list[str]:
+        """Those that a lesser plan may lack."""
+        has = {
+            GPU: self.device != "cpu",
+            GPU_SIMULATOR: self.simulators.on_gpu,
+            CONTEST: self.simulators.open_contest,
+            INVENTED: self.simulators.embedded,
+            "all cores but one": self.cores > 1,
+        }
+        return [part for part, present in has.items() if present]
+
     def __str__(self) -> str:
         cores = f"{self.cores} core{'s' * (self.cores > 1)}"
         return f"{self.device} with {cores}; simulator: {self.simulators}"
@@ -60,6 +73,7 @@ def supervise(work: Work, job: Job, choices: list[Plan]) -> None:
     """
     status, strikes, simulator_strikes = job.status, 0, 0
     fruitless, furthest, advanced_at = 0, job.start.ticks, time.monotonic()
+    wanted, failure = choices[0].parts, RoverError()
     while True:
         if status.disagreed:
             choices = [plan for plan in choices if not plan.simulators.embedded] or choices
@@ -72,12 +86,16 @@ def supervise(work: Work, job: Job, choices: list[Plan]) -> None:
                     choices[0].simulators, open_contest=None, on_gpu=plan.simulators.on_gpu
                 ),
             )
+        for part in wanted:
+            if part not in plan.parts:
+                shortfalls.note(part, failure)
         log.info("Training on %s", plan)
         try:
             return _run_plan(work, job, plan)
         except RoverError as error:
             failure, now = error, time.monotonic()
         if status.stop or now >= status.deadline:
+            shortfalls.note("its last export", failure)
             return log.warning("Ending with the last export, since %s.", failure)
 
         if status.ticks > furthest:
@@ -93,9 +111,13 @@ def supervise(work: Work, job: Job, choices: list[Plan]) -> None:
         if not job.settings.on_platform and (hopeless or type(failure) is RoverError):
             raise RoverError(f"training cannot go on: {failure}")
         trace = failure.trace if isinstance(failure, ChildFailure) and fruitless <= 1 else ""
+        if job.settings.rehearse:
+            log.warning("%sThe hour would restart here.", trace)
+            raise RoverError(f"the rehearsal failed: training broke down, since {failure}")
         log.warning("%sRestarting from the last good state, since %s.", trace, failure)
         time.sleep(min(0.1 * (fruitless + simulator_strikes), 1.0))
         job = _last_good_state(job)
+        status.restarts = job.restarts
 
 
 def _last_good_state(job: Job) -> Job:
