@@ -204,7 +204,8 @@ def train(settings: Settings, run: Run) -> None:
     # On a GPU, each of these two is one launch.
     acting = partial(collect, envs, agent, rms, acting_gru, memory, rollout, settings)
     learning = partial(update, agent, learning_gru, optimiser, rollout, prior, settings)
-    play, learn = graphed(acting, envs.device), graphed(learning, run.graph_device)
+    play = graphed(acting, envs.device if run.graphs else "cpu")
+    learn = graphed(learning, run.graph_device)
 
     while not run.finished:
         progress = run.progress
@@ -230,7 +231,8 @@ def train(settings: Settings, run: Run) -> None:
                 if metrics["policy_loss"].isnan():
                     raise FloatingPointError("no gradient was finite; is the reward finite?")
                 run.log(**metrics)
-                average.follow(agent, settings.epochs * minibatches, optimiser.steps, rate)
+                steps = optimiser.steps - run.earlier_steps
+                average.follow(agent, settings.epochs * minibatches, steps, rate)
             if not settings.init:  # a trained file keeps its normaliser
                 rms.update(sensors)
 

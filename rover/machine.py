@@ -61,8 +61,14 @@ class _LossyFile(io.FileIO):
 
 def outlive_the_log_reader() -> None:
     """Drop what cannot be printed, as when a pipe has closed or a log's disk is full."""
+    # A stream that was closed from the start must not pass its number on to a file of ours.
+    while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
+        os.set_inheritable(descriptor, True)
+    os.close(descriptor)
     for name, descriptor in (("stdout", 1), ("stderr", 2)):
-        if old := getattr(sys, name):
-            file = _LossyFile(descriptor, "w", closefd=False)
-            stream = io.TextIOWrapper(file, old.encoding, "backslashreplace", write_through=True)
-            setattr(sys, name, stream)
+        old = getattr(sys, name)
+        file = _LossyFile(descriptor, "w", closefd=False) if old else _LossyFile(os.devnull, "w")
+        stream = io.TextIOWrapper(
+            file, old and old.encoding, "backslashreplace", write_through=True
+        )
+        setattr(sys, name, stream)

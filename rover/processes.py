@@ -33,7 +33,9 @@ Result = TypeVar("Result")
 
 # Waits are counted in polls, not by the clock, so that a pause (Ctrl-Z, a laptop's lid) is no hang.
 POLL_SECONDS = 0.05
-STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
+# Slurm warns of a time limit with these. HAMi, which shares out a GPU, pauses and resumes by them.
+USER_SIGNALS = (signal.SIGUSR1, signal.SIGUSR2)
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, *USER_SIGNALS)
 PR_SET_PDEATHSIG = 1
 _prctl = ctypes.CDLL(None).prctl
 
@@ -100,6 +102,10 @@ class Child(Generic[Held]):
     def close(self) -> None:
         self._kill()
 
+    def pause(self) -> None:
+        if self.is_open:
+            os.kill(self._pid, signal.SIGSTOP)
+
     def ask(self, function: Callable[..., object], *arguments: object) -> None:
         """Start `function(held, *arguments)`."""
         with suppress(OSError):  # `answer` reports a dead child
@@ -141,9 +147,16 @@ def die_with_parent() -> None:
     _prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
 
 
+def handle(signals: Sequence[signal.Signals], handler: Any) -> None:
+    """Leaves alone a signal that a preloaded library has taken, and SIGHUP under nohup."""
+    for number in signals:
+        present = signal.getsignal(number)
+        if present is not None and (number, present) != (signal.SIGHUP, signal.SIG_IGN):
+            signal.signal(number, handler)
+
+
 def _serve(held: object, pipe: Connection, parent: int) -> None:
-    for number in STOP_SIGNALS:
-        signal.signal(number, signal.SIG_IGN)
+    handle(STOP_SIGNALS, signal.SIG_IGN)
     gc.freeze()  # the parent's garbage may hold what only the parent can free, such as CUDA graphs
     die_with_parent()
     stop_preempting()

@@ -9,6 +9,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from rover.errors import RoverError
 from rover.graphs import graphed
 from rover.processes import parallel_map
 from rover.simulator import Floats, Integers, Simulator
@@ -45,11 +46,17 @@ class PolicyDriver:
 
 
 def decisions(
-    runner: TrialRunner, driver: Driver, worlds: Sequence[int], cut_holds: bool = False
+    runner: TrialRunner,
+    driver: Driver,
+    worlds: Sequence[int],
+    cut_holds: bool = False,
+    graphs: bool = True,
 ) -> Iterator[Outcome]:
     """Play one world in each slot to the end of the clock, yielding after every decision."""
     runner.start_trials(worlds)
-    decide = graphed(lambda: runner.step(driver(runner), cut_holds), runner.device)
+    decide = graphed(
+        lambda: runner.step(driver(runner), cut_holds), runner.device if graphs else "cpu"
+    )
     while not runner.trial_over.all():
         yield decide()
 
@@ -62,7 +69,9 @@ def play(
     cores: int = 1,
     size: int | None = None,
     cut_holds: bool = False,
+    graphs: bool = True,
     on_batch: Callable[[int], object] = lambda trials: None,
+    has_time: Callable[[], bool] = lambda: True,
 ) -> NDArray[np.float64]:
     """The score of each world. Batches have `size` slots, or with `cut_holds` the starter's 64."""
     cores = min(cores, math.ceil(len(worlds) / SMALLEST_SHARE))
@@ -72,8 +81,9 @@ def play(
     def play_batch(start: int) -> Floats:
         share = worlds[start : start + size]
         runner = TrialRunner(open_simulator(len(share)))
-        for _ in decisions(runner, new_driver(), share, cut_holds):
-            pass
+        for _ in decisions(runner, new_driver(), share, cut_holds, graphs):
+            if not has_time():  # not in the driver, whose Python a graph does not run
+                raise RoverError("time ran out")
         return runner.numpy(runner.scores)
 
     scores = []

@@ -8,6 +8,7 @@ import sys
 import time
 from dataclasses import replace
 from functools import partial
+from unittest.mock import patch
 
 import numpy as np
 import psutil
@@ -131,10 +132,11 @@ def supervised(tmp_path, task, device="cpu", cores=1, mixed=False, on_gpu=False,
             with starts.open("a") as file:
                 print(job.device, distributed.world_size(), job.simulators, file=file)
         distributed.gather(torch.zeros(1))
-        task(job)
+        return task(job)
 
-    choices = plans(device, cores, replace(job.simulators, embedded=mixed, on_gpu=on_gpu))
-    supervise(noted, job, choices)
+    choices = plans(device, cores, replace(job.simulators, embedded=mixed, on_gpu=on_gpu), True)
+    with patch.object(supervisor, "DRAIN_SECONDS", 0):
+        supervise(noted, job, choices)
     return starts.read_text().splitlines()
 
 
@@ -195,7 +197,7 @@ def test_when_one_worker_fails_and_the_rest_wait_all_start_again(tmp_path, monke
 
     def task(job):
         if job.restarts == 0:
-            job.status.ticks += 1
+            job.status.steady_since = time.monotonic()
             if distributed.rank() == 1:
                 os.kill(os.getpid(), fate)
             time.sleep(99)

@@ -14,7 +14,7 @@ from rover.sim.biomes import KNOWN
 from rover.sim.core import EmbeddedSimulator
 from rover.sim.splits import pool_of
 from rover.simulator import Spec
-from rover.training import agreement
+from rover.training import agreement, drain
 from rover.training.envs import Envs, Simulators
 from rover.training.run import probes
 from rover.training.run.checkpoint import Kept
@@ -83,6 +83,29 @@ def shifted(count):
 def test_a_few_sensors_with_another_meaning_are_hidden_and_mixing_goes_on():
     found = joined(shifted(2))
     assert (found.embedded, found.hidden_sensors) == (True, (14, 15, 124))
+
+
+def distorted(factors):
+    class Distorted(EmbeddedSimulator):
+        def hold(self, words, obs):
+            hold = super().hold(words, obs)
+            obs[:, list(factors)] *= np.float32(list(factors.values()))
+            return hold
+
+    return Distorted
+
+
+@pytest.mark.parametrize(
+    ("factors", "hidden"),
+    [
+        ({}, ()),
+        ({3: -1, 125: 10, 126: 10}, (3, 125, 126)),
+        ({drain.REWARD: 1.05}, (drain.SPARE,)),
+    ],
+    ids=["alike", "a sign and two scales", "the drain"],
+)
+def test_sensors_with_the_right_mean_can_still_differ(factors, hidden):
+    assert agreement.differing_sensors(distorted(factors)) == hidden
 
 
 def test_many_sensors_with_another_meaning_are_a_disagreement():

@@ -28,7 +28,7 @@ SUBMITTED = Path(__file__).parents[2] / "submitted.toml"
 MAX_BYTES = 2**16
 ACTIONS = ("resume", "recipe", "evaluate", "rehearse")  # things to do once, which no recipe holds
 BUDGET = ("seconds", "ticks")
-MACHINE = (*BUDGET, "output", "device", "workers", "simulator")
+MACHINE = (*BUDGET, "output", "device", "workers", "fuse", "simulator")
 _HINTS = typing.get_type_hints(Settings)
 _KINDS = {float: "a number", int: "a whole number", str: "text in quotes", Path: "a path in quotes"}
 

@@ -36,6 +36,10 @@ class Settings:
     """Cores to use, with one process on each. None means all that the CPU quota allows."""
     device: str = "auto"
     """cpu, cuda, cuda:N, or auto: the GPU if it works and is faster."""
+    fuse: bool | None = None
+    """Compile the GPU's code, which takes about a minute. None means if the budget repays it."""
+    exports: int | None = None
+    """How many times to choose the export. None means 4 in a short run, else every two minutes."""
     simulator: SimulatorName | None = None
     """None means the contest's wherever any of its packages is installed, else the embedded one."""
     resume: bool = False
@@ -144,6 +148,7 @@ _LIMITS = {
     "ticks": (1, 10**15),
     "seed": (0, 2**63 - 1),
     "workers": (1, 256),
+    "exports": (2, 10**4),
     "invented": (0, 0.9),
     "slots": (1, 2**16),
     "segment": (1, math.inf),

@@ -22,9 +22,10 @@ from rover.training.settings import Settings
 FORMAT, VERSION = "rover-checkpoint", 4
 NAME = "checkpoint.safetensors"
 AVERAGE = "average."  # before the name of each tensor of the averaged network
+STEPS = "optimiser.steps"  # which only a state that has been trained holds
 MAX_BYTES = 64 * 2**20
 # These describe one start on one machine, not the run.
-NOT_SAVED = (*recipe.BUDGET, "output", "workers", "device", "precision")
+NOT_SAVED = (*recipe.BUDGET, "output", "workers", "device", "fuse", "precision")
 
 
 class Kept(IntEnum):

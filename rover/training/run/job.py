@@ -2,10 +2,12 @@
 
 import ctypes
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import NamedTuple
 
 from rover import rules
+from rover.errors import RoverError
 from rover.processes import Shared
 from rover.training.envs import Simulators
 from rover.training.run.checkpoint import Checkpoint, checkpoint_path
@@ -26,15 +28,38 @@ class Status(Shared):
         ("ticks", ctypes.c_int64),
         ("kept", ctypes.c_int),
         ("restarts", ctypes.c_int),
+        ("exports", ctypes.c_int),  # times that one was chosen, whether or not the file changed
+        ("steady_since", ctypes.c_double),  # when this start had compiled and captured, or 0
         ("stop", ctypes.c_bool),
         ("owns_folder", ctypes.c_bool),  # an earlier run's files have been set aside
         ("unsaved", ctypes.c_bool),  # the best policy could not be written
         ("disagreed", ctypes.c_bool),  # its score did not carry over between the simulators
+        ("closing", ctypes.c_bool),  # the last phase has begun, in which the cores simulate
     )
     deadline: float
 
     def ask_to_stop(self, *_: object) -> None:
         self.stop, self.deadline = True, min(self.deadline, time.monotonic() + STOP_SECONDS)
+
+    def allows(self, simulators: Simulators) -> bool:
+        return simulators == self.remaining(simulators)
+
+    def remaining(self, simulators: Simulators) -> Simulators:
+        """Those of `simulators` that the rest of the run plays on."""
+        if self.disagreed:
+            return simulators.contest_alone
+        return replace(simulators, on_gpu=False) if self.closing else simulators
+
+
+class NotLearning(RoverError):
+    """The workers run, but their policy stays poor."""
+
+
+class Rest(NamedTuple):
+    """From a worker whose loop ended only so that the run may go on with other simulators."""
+
+    start: Checkpoint
+    best: Policy
 
 
 @dataclass(frozen=True)
@@ -49,6 +74,9 @@ class Job:
     device: str = "cpu"
     cores: int = 1  # that this worker may keep busy
     restarts: int = 0
+    fused: bool = False  # on a GPU: whether to use Triton's kernels and torch.compile
+    graphs: bool = True  # and CUDA graphs
+    must_prove: bool = False  # that it learns, or give way to the next plan
 
     @property
     def policy_path(self) -> Path:

@@ -19,12 +19,13 @@ from rms import RunningMeanStd
 from rover import rules, weights
 from rover.errors import RoverError, clear_errors
 from rover.machine import outlive_the_log_reader, reuse_freed_memory, usable_cores
-from rover.processes import STOP_SIGNALS
+from rover.processes import STOP_SIGNALS, USER_SIGNALS, handle
 from rover.shortfalls import shortfalls
 from rover.training import distributed, recipe
 from rover.training.envs import Simulators
 from rover.training.priors import initialise
 from rover.training.run import folder, probes
+from rover.training.run.budget import should_fuse
 from rover.training.run.checkpoint import (
     Checkpoint,
     Kept,
@@ -32,7 +33,7 @@ from rover.training.run.checkpoint import (
     saved_settings,
     with_average,
 )
-from rover.training.run.job import Job, Status
+from rover.training.run.job import Job, Rest, Status
 from rover.training.run.logger import WriteErrors
 from rover.training.run.run import Run
 from rover.training.run.supervisor import GRACE_SECONDS, plans, supervise
@@ -51,9 +52,7 @@ def launch(train: Train, started: float) -> None:
     logging.basicConfig(level=logging.INFO, format="%(message)s")
     status = Status.new()
     status.deadline = math.inf
-    for number in STOP_SIGNALS:
-        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
-            signal.signal(number, status.ask_to_stop)
+    handle(STOP_SIGNALS, status.ask_to_stop)
     with clear_errors():
         job = _train(train, status, started)
         if distributed.rank() == 0:
@@ -86,6 +85,8 @@ def _train(train: Train, status: Status, started: float) -> Job:
     if under_torchrun := "TORCHELASTIC_RUN_ID" in os.environ:
         distributed.join_under_torchrun()
     settings, resumed = distributed.from_leader(read_settings)
+    if settings.on_platform:  # where they mean something else
+        handle(USER_SIGNALS, signal.SIG_IGN)
     # Leaving Python takes a share of the time that loading it took, on a machine of any speed.
     exit_seconds = GRACE_SECONDS + min(0.2 + 0.4 * (time.monotonic() - started), 5.0)
 
@@ -119,7 +120,8 @@ def _train(train: Train, status: Status, started: float) -> Job:
         else:
             cores = settings.workers or usable_cores()
             device, simulators = probes.choose_device(settings, simulators, cores, cancelled)
-            go = partial(supervise, go, choices=plans(device, cores, simulators))
+            choices = plans(device, cores, simulators, should_fuse(settings))
+            go = partial(supervise, partial(work_once, train), choices=choices)
         if settings.rehearse:
             start_the_clock(now := time.monotonic())
             job = replace(job, origin=now - job.start.seconds)
@@ -128,11 +130,17 @@ def _train(train: Train, status: Status, started: float) -> Job:
     return job
 
 
-def work(train: Train, job: Job | None) -> None:
-    while job:
-        run = Run(job)
-        train(job.settings, run)
-        job = run.close()
+def work_once(train: Train, job: Job) -> Rest | None:
+    run = Run(job)
+    train(job.settings, run)
+    return run.close()
+
+
+def work(train: Train, job: Job) -> None:
+    """The whole job in this process, with no supervisor."""
+    while rest := work_once(train, job):
+        simulators = job.status.remaining(job.simulators)
+        job = replace(job, start=rest.start, best=rest.best, simulators=simulators, fused=False)
 
 
 def read_settings(arguments: Sequence[str] | None = None) -> tuple[Settings, Checkpoint | None]:
@@ -236,7 +244,7 @@ def require_success(job: Job) -> None:
 
 def _share_of_this_rank(job: Job, cancelled: probes.Cancelled) -> Job:
     """Under torchrun. Replicas stay identical only on one kind of device and with equal batches."""
-    device, gpus = job.settings.device, torch.cuda.device_count()
+    device, gpus = job.settings.device, probes.count_gpus(cancelled)
     cores = job.settings.workers or usable_cores() // int(os.environ["LOCAL_WORLD_SIZE"])
     (everyone,) = distributed.gather(torch.tensor([gpus * (device != "cpu"), max(1, cores)]))
     all_have_gpus, cores = everyone.amin(0).tolist()
@@ -245,4 +253,6 @@ def _share_of_this_rank(job: Job, cancelled: probes.Cancelled) -> Job:
     own = device if ":" in device else f"cuda:{int(os.environ['LOCAL_RANK']) % gpus}"
     sound = probes.simulates_on(own, job.simulators, cores, cancelled)
     on_gpu = bool(distributed.gather(torch.tensor(float(sound)))[0].all())
-    return replace(job, device=own, cores=cores, simulators=replace(job.simulators, on_gpu=on_gpu))
+    job = replace(job, device=own, cores=cores, simulators=replace(job.simulators, on_gpu=on_gpu))
+    fused = on_gpu and should_fuse(job.settings) and not distributed.restarts_by_torchrun()
+    return replace(job, fused=fused)

@@ -103,12 +103,20 @@ def add_embedded(simulators: Simulators, settings: Settings, cancelled: Cancelle
     return simulators
 
 
+def count_gpus(cancelled: Cancelled) -> int:
+    """Where NVML is missing, torch starts CUDA to count, and no later fork could use it."""
+    try:
+        return isolated(torch.cuda.device_count, GPU_SECONDS, cancelled)
+    except RoverError as error:
+        shortfalls.note(GPU, error)
+        return 0
+
+
 def choose_device(
     settings: Settings, simulators: Simulators, cores: int, cancelled: Cancelled
 ) -> tuple[str, Simulators]:
     """The network's device, and the simulators with the embedded one there too if it can be."""
-    # Counting asks NVML and starts no CUDA context, which a fork would break.
-    if settings.device != "cpu" and torch.cuda.device_count() == 0:
+    if settings.device != "cpu" and count_gpus(cancelled) == 0:
         log.info("No usable GPU was found, so training will use the CPU.")
         shortfalls.note("a GPU", "none was found", fault=False)
         return "cpu", simulators

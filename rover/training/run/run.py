@@ -16,12 +16,12 @@ from rover import weights, worlds
 from rover.errors import RoverError
 from rover.processes import heartbeat
 from rover.shortfalls import shortfalls
-from rover.training import distributed
+from rover.training import distributed, warm_up
 from rover.training.fast_gru import matmul_dtype
 from rover.training.run import folder
 from rover.training.run.budget import Budget
-from rover.training.run.checkpoint import AVERAGE, Checkpoint, Kept
-from rover.training.run.job import INVENTED, Job
+from rover.training.run.checkpoint import AVERAGE, STEPS, Checkpoint, Kept
+from rover.training.run.job import INVENTED, Job, NotLearning, Rest
 from rover.training.run.logger import Logger, WriteErrors
 from rover.training.run.selection import Judge, is_shown_better
 from rover.training.settings import OnGpu
@@ -29,6 +29,9 @@ from rover.weights import Policy
 
 log = logging.getLogger(__name__)
 CHECKPOINT_SECONDS = 3.0  # the most training that a crash can cost
+FIRST_ROLLOUTS = 3  # in which a GPU's code is compiled and captured
+# The CPU passes the `best` script after about 15M ticks. A GPU's larger batches need as many steps.
+PROOF_TICKS, PROOF_ROLLOUTS, PROOF_WORLDS = 150_000_000, 600, 256
 
 
 class Run:
@@ -43,9 +46,12 @@ class Run:
         self.on_gpu: OnGpu = "everything" if job.simulators.on_gpu else network
         if self.device.type == "cuda":
             torch.cuda.set_device(self.device.index or 0)
-        self.fused = self.on_gpu == "everything"
+        self.fused = job.fused  # whether to use Triton's kernels and torch.compile
+        self.graphs = job.graphs and self.device.type == "cuda"
         # Where the update can be a CUDA graph, which an exchange through gloo cannot be part of.
-        self.graph_device = job.device if distributed.world_size() == 1 else "cpu"
+        self.graph_device = job.device if self.graphs and distributed.world_size() == 1 else "cpu"
+        # The optimiser's steps before the last phase, whose average starts afresh.
+        self.earlier_steps = int(job.start.state.get(STEPS, 0)) if job.status.closing else 0
         # Replicas stay identical only if they round alike.
         can_round = matmul_dtype(job.settings.precision, self.device) == torch.bfloat16
         all_can = distributed.gather(torch.tensor(float(can_round)))[0].all()
@@ -56,7 +62,9 @@ class Run:
         self._budget = Budget(job)
         self.nominal_seconds = self._budget.nominal_seconds
         self.progress = distributed.from_leader(self._budget.progress)
-        self.finished = self.export_due = self._stopped = False
+        self.finished = self.export_due = self._stopped = self._goes_on = False
+        self._rollouts, self._must_prove = 0, job.must_prove
+        self._verdict: str | None = None
         self._best, self._kept, self._last_score = job.best, Kept(job.status.kept), ""
         self._next_save = time.monotonic() + CHECKPOINT_SECONDS
         self._errors, self._judge = WriteErrors(), Judge(job, self._budget.may_compare)
@@ -71,7 +79,7 @@ class Run:
         saved, own = self._job.start.state, self._state()
         for name, array in own.items():
             found = getattr(saved.get(name), "shape", "absent")
-            if found != array.shape and self._job.start.ticks:
+            if found != array.shape and self._job.start.ticks and STEPS in saved:
                 raise RoverError(
                     f"the checkpoint does not fit agent.py on the {self.simulators.name} "
                     f"simulator: its {name} is {found}, not {array.shape}"
@@ -96,12 +104,19 @@ class Run:
         """Count one rollout and the trials that it completed, and decide what comes next."""
         budget = self._budget
         budget.spend(ticks * distributed.world_size())
-        clock = (budget.progress(), budget.is_spent(), time.monotonic() >= self._next_save)
+        self._rollouts += 1
+        if self._rollouts == FIRST_ROLLOUTS + warm_up.ROLLOUTS * bool(self._job.settings.init):
+            self._status.steady_since = time.monotonic()
+        save_due = time.monotonic() >= self._next_save
+        clock = (budget.progress(), budget.is_spent(), budget.closing_due(), save_due)
         mine = (*clock, self._status.stop, len(scores), scores.sum(), attempts.sum())
         (everyone,) = distributed.gather(torch.tensor(np.array(mine, np.float64)))
-        self.progress, spent, save_due = everyone[0, :3].tolist()
-        stops, trials, score, attempt_count = everyone[:, 3:].sum(0).tolist()
+        self.progress, spent, closing_due, save_due = everyone[0, :4].tolist()
+        stops, trials, score, attempt_count = everyone[:, 4:].sum(0).tolist()
         self._stopped, self.finished = bool(stops), bool(spent or stops)
+        if closing_due and not stops:
+            self._status.closing = True
+            self._hand_over()
         self.export_due = budget.export_due(self.progress) or self.finished
         self._status.ticks = budget.ticks
         self._logger.add(trials, score=score, attempts=attempt_count)
@@ -117,7 +132,8 @@ class Run:
         Until the file holds a proven policy, the one to beat is the first weights.
         """
         candidate = Policy.of(self.simulators.exportable(policy.arrays()))
-        count = distributed.from_leader(lambda: self._budget.worlds(self.finished))
+        last = self.finished and not self._goes_on
+        count = distributed.from_leader(lambda: self._budget.worlds(last))
         chosen = worlds.draw(worlds.SELECTION, self.random, count)
         began, policies, judge = heartbeat.beat(), (candidate, self._best), self._judge
         with self.phase("export"):
@@ -127,12 +143,18 @@ class Run:
                 self._best, self._kept = candidate, Kept.PROVEN
             if self.simulators.mixed and self._kept == Kept.PROVEN and not self.finished:
                 self._check_carry_over(judge.carry_over(candidate, known[0], chosen))
+            if self._must_prove and not self.finished:
+                self._check_learning(candidate)
+        self._budget.note_wait(distributed.from_leader(lambda: heartbeat.beat() - began))
         best_score = known[0 if better else 1].mean()
         if math.isfinite(best_score):
             self._last_score = (
                 f" The best policy scored {best_score:.1f} m on {known.shape[1]} worlds."
             )
         self.log(argmax_score=known[0].mean(), best_score=best_score)
+        if self._leads:
+            self._status.exports += 1
+            self.log(exports=self._status.exports, replaced=better)
         if invented:
             self.log(invented_score=invented[0][0].mean())
         if not self._leads:
@@ -163,14 +185,13 @@ class Run:
             self._status.kept, self._status.unsaved = self._kept, False
         self._save()
 
-    def close(self) -> Job | None:
-        """Returns the rest of the job if the loop ended only to go on with other simulators."""
-        job, interrupted = self._job, self._status.disagreed and self.simulators.mixed
-        checkpoint = self._save(finished=not (self._stopped or interrupted))
+    def close(self) -> Rest | None:
+        checkpoint = self._save(finished=not (self._stopped or self._goes_on))
         self._logger.close()
-        if interrupted:
-            alone = self.simulators.contest_alone
-            return replace(job, start=checkpoint, best=self._best, simulators=alone)
+        if self._verdict:
+            raise NotLearning(f"training does not learn: {self._verdict}")
+        if self._goes_on:
+            return Rest(checkpoint, self._best)
         if self._leads:
             how = "Stopped" if self._stopped else "Finished"
             ticks = f"{self._budget.ticks:,}"
@@ -182,7 +203,22 @@ class Run:
             if self._leads:
                 log.warning("Training on the contest's simulator alone: the policy %s.", difference)
             shortfalls.note(INVENTED, f"the policy {difference}")
-            self._status.disagreed = self.finished = True
+            self._status.disagreed = True
+            self._hand_over()
+
+    def _check_learning(self, candidate: Policy) -> None:
+        """Once a start, when it has had ample training, and half of the budget is still to come."""
+        ticks = self._budget.ticks - self._job.start.ticks
+        if ticks >= PROOF_TICKS and self._rollouts >= PROOF_ROLLOUTS and self.progress < 0.5:
+            self._must_prove = False
+            chosen = worlds.draw(worlds.SELECTION, self.random, PROOF_WORLDS)
+            self._verdict = self._judge.trails_script(candidate, chosen, self.progress)
+            if self._verdict:
+                self._hand_over()
+
+    def _hand_over(self) -> None:
+        """End train.py's loop, though not the run."""
+        self.finished = self._goes_on = True
 
     def _state(self) -> weights.Arrays:
         return {

@@ -25,6 +25,7 @@ log = logging.getLogger(__name__)
 FEWEST_WORLDS = 128  # over all workers
 BATCH_WORLDS = 256  # per core
 MOST_KNOWN_LOSS = 0.05  # the share of the score on known worlds that a gain elsewhere may cost
+SCRIPT_SHARE = 0.9  # of the script's score, which a policy that is learning soon passes
 Scores = NDArray[np.float64]
 
 
@@ -54,6 +55,34 @@ class Judge:
             (scores,) = self._known([policy], worlds)
         return agreement.scores_differ(scores, ours)
 
+    def trails_script(self, policy: Policy, worlds: list[int], progress: float) -> str | None:
+        """By how much `policy` is clearly behind the `best` script, if it is.
+
+        Both play the run's own mix, so a hard one holds both back. They play on the cores, which
+        share no fault with the GPU.
+        """
+        from rover.sim.drivers import SCRIPTS  # needs numba, which may be absent
+
+        drivers = (
+            partial(PolicyDriver, policy),
+            lambda: lambda runner: SCRIPTS["best"](runner.obs),
+        )
+        score = partial(play, cores=self._job.cores, has_time=self._has_time)
+        own, script = np.hstack(
+            [
+                [
+                    score(driver, Courses("embedded", pool).open, worlds[:count])
+                    for driver in drivers
+                ]
+                for pool, share in pool_shares(self._job.settings, progress).items()
+                if (count := round(share * len(worlds)))
+            ]
+        )
+        lead = Estimate.of(SCRIPT_SHARE * script - own)
+        if lead.mean > 2 * (lead.error or 0.0):
+            return f"its policy scores {own.mean():.0f} m, and a script {script.mean():.0f} m"
+        return None
+
     def _known(self, policies: Sequence[Policy], worlds: list[int]) -> Scores:
         if open_contest := self._job.simulators.open_contest:
             return play_together(policies, open_contest, worlds, self._job.cores, self._has_time)
@@ -63,7 +92,8 @@ class Judge:
         job = self._job
         if job.simulators.on_gpu:
             opener = Courses("embedded", split, job.device).open
-            return play_together(policies, opener, worlds, 1, self._has_time, GPU_BATCH // 2)
+            size = GPU_BATCH // 2
+            return play_together(policies, opener, worlds, 1, self._has_time, size, job.graphs)
         opener = Courses("embedded", split).open
         return play_together(policies, opener, worlds, job.cores, self._has_time)
 
@@ -75,6 +105,7 @@ def play_together(
     cores: int,
     has_time: Callable[[], bool],
     batch_worlds: int = BATCH_WORLDS,
+    graphs: bool = False,
 ) -> Scores:
     """Scores [policies, every worker's worlds], or NaN where a simulator failed or time ran out.
 
@@ -89,8 +120,6 @@ def play_together(
         ]
 
         def drive(runner: TrialRunner) -> Integers:
-            if not has_time():
-                raise RoverError("time ran out")
             choices = [torch.as_tensor(driver(runner)) for driver in drivers]
             return runner.array(torch.stack(choices, dim=1).ravel())
 
@@ -98,7 +127,9 @@ def play_together(
 
     batches = cores * math.ceil(len(worlds) / (cores * batch_worlds))
     size = count * math.ceil(len(worlds) / batches)
-    score = partial(play, new_driver, open_simulator, cores=cores, size=size)
+    score = partial(
+        play, new_driver, open_simulator, cores=cores, size=size, graphs=graphs, has_time=has_time
+    )
     try:
         scores = score(np.repeat(worlds, count).tolist())
     except RoverError as error:

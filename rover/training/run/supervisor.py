@@ -17,15 +17,27 @@ from rover.shortfalls import shortfalls
 from rover.training import distributed
 from rover.training.envs import Simulators
 from rover.training.run.checkpoint import Checkpoint, Kept
-from rover.training.run.job import CONTEST, GPU, GPU_SIMULATOR, INVENTED, STOP_SECONDS, Job
+from rover.training.run.job import (
+    CONTEST,
+    GPU,
+    GPU_SIMULATOR,
+    INVENTED,
+    STOP_SECONDS,
+    Job,
+    NotLearning,
+    Rest,
+)
 
 log = logging.getLogger(__name__)
-Work = Callable[[Job], None]
+Work = Callable[[Job], Rest | None]
+FUSED, GRAPHS = "fused kernels", "CUDA graphs"
 
 START_SECONDS = 90.0  # to compile kernels or wake a GPU, and meet, on a slow machine
+COMPILE_SECONDS = 360.0  # the same where torch compiles, which can take three minutes
+DRAIN_SECONDS = 1.0  # for the work that a GPU has been given
 SILENCE_SECONDS = 10.0  # workers beat at every decision and minibatch
 GRACE_SECONDS = 0.3  # from the deadline to the kill
-HEALTHY_SECONDS = 30.0  # a plan that lasted this long is not to blame
+HEALTHY_SECONDS = 30.0  # a plan that trained for this long is not to blame
 FRUITLESS_SECONDS = 300.0  # at home, how long a failing simulator is tried
 
 
@@ -34,6 +46,8 @@ class Plan:
     device: str
     cores: int
     simulators: Simulators
+    graphs: bool = False
+    fused: bool = False
 
     @property
     def workers(self) -> int:
@@ -46,6 +60,8 @@ class Plan:
         has = {
             GPU: self.device != "cpu",
             GPU_SIMULATOR: self.simulators.on_gpu,
+            FUSED: self.fused,
+            GRAPHS: self.graphs,
             CONTEST: self.simulators.open_contest,
             INVENTED: self.simulators.embedded,
             "all cores but one": self.cores > 1,
@@ -54,63 +70,83 @@ class Plan:
 
     def __str__(self) -> str:
         cores = f"{self.cores} core{'s' * (self.cores > 1)}"
-        return f"{self.device} with {cores}; simulator: {self.simulators}"
+        aids = "".join(f", {part}" for part in (FUSED, GRAPHS) if part in self.parts)
+        return f"{self.device} with {cores}{aids}; simulator: {self.simulators}"
 
 
-def plans(device: str, cores: int, simulators: Simulators) -> list[Plan]:
-    """Best first. Each optional part is dropped alone before any two are dropped together."""
+def plans(device: str, cores: int, simulators: Simulators, fuse: bool = False) -> list[Plan]:
+    """Best first. Each optional part is dropped alone before any two are dropped together.
+
+    Where the cores simulate they set the pace, so compiling the GPU's code would not pay.
+    """
     on_cores = replace(simulators, on_gpu=False)
     choices = [on_cores, on_cores.contest_alone] if simulators.mixed else [on_cores]
-    machines = dict.fromkeys([(device, cores), ("cpu", cores), ("cpu", 1)])
-    rest = [Plan(device, cores, choice) for device, cores in machines for choice in choices]
-    return [Plan(device, cores, simulators)] * simulators.on_gpu + rest
+    on_gpu = [
+        Plan(device, cores, choice, graphs, fused)
+        for choice in [simulators] * simulators.on_gpu + choices
+        for graphs in (True, False)
+        for fused in (True, False)
+        if device != "cpu" and (not fused or (fuse and choice.on_gpu))
+    ]
+    on_cpu = [Plan("cpu", n, choice) for n in dict.fromkeys((cores, 1)) for choice in choices]
+    return on_gpu + on_cpu
 
 
 def supervise(work: Work, job: Job, choices: list[Plan]) -> None:
     """Run `work` until it finishes. Past the deadline it is killed, and the last export stands.
 
     A plan that fails twice in quick succession gives way to the next, and the last to the first.
+    One failure is enough if the plan does not learn, or took long to get nowhere.
     """
     status, strikes, simulator_strikes = job.status, 0, 0
     fruitless, furthest, advanced_at = 0, job.start.ticks, time.monotonic()
-    wanted, failure = choices[0].parts, RoverError()
+    failure, previous, received = RoverError(), None, job.start
     while True:
-        if status.disagreed:
-            choices = [plan for plan in choices if not plan.simulators.embedded] or choices
+        allowed = [plan for plan in choices if status.allows(plan.simulators)] or choices
+        if allowed != choices:
+            choices, strikes = allowed, 0
         plan, began = choices[strikes // 2 % len(choices)], time.monotonic()
         if simulator_strikes >= 3 and job.settings.on_platform and choices[0].simulators.mixed:
             log.warning("THE CONTEST'S SIMULATOR KEEPS FAILING, so training goes on without it.")
-            plan = replace(
-                plan,
-                simulators=replace(
-                    choices[0].simulators, open_contest=None, on_gpu=plan.simulators.on_gpu
-                ),
-            )
-        for part in wanted:
-            if part not in plan.parts:
-                shortfalls.note(part, failure)
-        log.info("Training on %s", plan)
+            ours = replace(choices[0].simulators, open_contest=None, on_gpu=plan.simulators.on_gpu)
+            plan = replace(plan, simulators=ours)
+        lost, cause = [part for part in choices[0].parts if part not in plan.parts], failure
+        if plan != previous:
+            previous, received = plan, job.start
+        log.info("Training on %s%s", plan, ", for the last phase" * status.closing)
         try:
-            return _run_plan(work, job, plan)
+            rest, status.steady_since = _run_plan(work, job, plan), began
+            if not rest:
+                return None
+            job = replace(job, start=rest.start, best=rest.best)
+            continue
         except RoverError as error:
             failure, now = error, time.monotonic()
+        finally:
+            for part in lost if status.steady_since else ():  # not of a plan that never trained
+                shortfalls.note(part, cause)
         if status.stop or now >= status.deadline:
             shortfalls.note("its last export", failure)
             return log.warning("Ending with the last export, since %s.", failure)
 
         if status.ticks > furthest:
             fruitless, furthest, advanced_at = 0, status.ticks, now
-        if now - began >= HEALTHY_SECONDS and advanced_at == now:
+        not_learning, steady = isinstance(failure, NotLearning), status.steady_since
+        if steady and now - steady >= HEALTHY_SECONDS and advanced_at == now and not not_learning:
             strikes, simulator_strikes = strikes - strikes % 2, 0
         elif isinstance(failure, SimulatorFailure):
             simulator_strikes += 1
+        elif not_learning or (not steady and now - began > START_SECONDS):
+            strikes, advanced_at = strikes - strikes % 2 + 2, now
+            fruitless += 2
         else:
             strikes, fruitless = strikes + 1, fruitless + 1
-        # At home, a mistake in the code should not cost the whole budget.
+        # At home, a mistake in the code or the settings should not cost the whole budget.
         hopeless = fruitless >= 2 * len(choices) or now - advanced_at > FRUITLESS_SECONDS
-        if not job.settings.on_platform and (hopeless or type(failure) is RoverError):
+        mistake = type(failure) is RoverError and not plan.simulators.on_gpu
+        if not job.settings.on_platform and (hopeless or mistake):
             raise RoverError(f"training cannot go on: {failure}")
-        trace = failure.trace if isinstance(failure, ChildFailure) and fruitless <= 1 else ""
+        trace = failure.trace if isinstance(failure, ChildFailure) and fruitless <= 2 else ""
         if job.settings.rehearse:
             log.warning("%sThe hour would restart here.", trace)
             raise RoverError(f"the rehearsal failed: training broke down, since {failure}")
@@ -118,6 +154,8 @@ def supervise(work: Work, job: Job, choices: list[Plan]) -> None:
         time.sleep(min(0.1 * (fruitless + simulator_strikes), 1.0))
         job = _last_good_state(job)
         status.restarts = job.restarts
+        if not_learning:  # its weights are worth nothing, and its steps have lowered the rates
+            job = replace(job, start=replace(job.start, state=received.state))
 
 
 def _last_good_state(job: Job) -> Job:
@@ -134,15 +172,17 @@ def _last_good_state(job: Job) -> Job:
     return job
 
 
-def _run_plan(work: Work, job: Job, plan: Plan) -> None:
+def _run_plan(work: Work, job: Job, plan: Plan) -> Rest | None:
     """Returns if the workers finish. Either way, none is left running."""
     cores = plan.cores // plan.workers
     job = replace(job, device=plan.device, cores=cores, simulators=plan.simulators)
-    job.status.ticks = job.start.ticks
+    must_prove = plan.device != "cpu" and plan.simulators.embedded and not job.status.closing
+    job = replace(job, fused=plan.fused, graphs=plan.graphs, must_prove=must_prove)
+    job.status.ticks, job.status.steady_since = job.start.ticks, 0.0
 
-    def share(rank: int, store: int) -> None:
+    def share(rank: int, store: int) -> Rest | None:
         distributed.join_on_this_machine(rank, plan.workers, f"/proc/self/fd/{store}")
-        work(job)
+        return work(job)
 
     with ExitStack() as exits:
         try:
@@ -154,17 +194,25 @@ def _run_plan(work: Work, job: Job, plan: Plan) -> None:
             ]
         except OSError as error:
             raise ChildFailure(f"a worker could not start ({error})") from error
-        _watch(workers, job)
+        try:
+            return _watch(workers, job)
+        except RoverError:
+            # Under MPS, a client that is killed with work in flight can keep the next one out.
+            if plan.device != "cpu":
+                workers[0].pause()
+                time.sleep(min(DRAIN_SECONDS, max(job.status.deadline - time.monotonic(), 0.0)))
+            raise
 
 
-def _watch(workers: list[Child[Any]], job: Job) -> None:
+def _watch(workers: list[Child[Any]], job: Job) -> Rest | None:
     now, last_beat, silence = time.monotonic(), heartbeat.last, 0.0
     start_seconds = min(START_SECONDS, max(30.0, (job.status.deadline - now) / 3))
+    start_seconds, rest = COMPILE_SECONDS if job.fused else start_seconds, None
     while workers:
         workers[0].has_answer(POLL_SECONDS)
         for worker in [worker for worker in workers if worker.has_answer()]:
             try:
-                worker.answer()
+                rest = worker.answer()
             except ChildFailure as failure:
                 failure.args = (f"a worker failed: {failure}",)
                 raise
@@ -176,5 +224,6 @@ def _watch(workers: list[Child[Any]], job: Job) -> None:
         last_beat, started = heartbeat.last, job.status.ticks > job.start.ticks
         if workers and now >= job.status.deadline + GRACE_SECONDS:
             raise ChildFailure("time ran out" + " before training could begin" * (not started))
-        if silence > (SILENCE_SECONDS if started else start_seconds):
+        if silence > (SILENCE_SECONDS if job.status.steady_since else start_seconds):
             raise ChildFailure("the workers fell silent")
+    return rest
