@@ -1,26 +1,23 @@
 FROM arena-base
 
-# The base image's user cannot install, and its Python may be the system's.
+# The base image's user cannot install.
 USER root
-ENV PIP_BREAK_SYSTEM_PACKAGES=1
 
-# Only what train.py imports and the image may lack. --no-deps leaves its torch and NumPy alone.
-RUN python -m pip install --no-cache-dir --no-deps \
+# What train.py imports and the image may lack, and a NumPy that numba and numba-cuda accept.
+# Beside train.py they come first on its path, and the image's own packages stay as they are.
+RUN python -m pip install --no-cache-dir --no-deps --target /submission \
     cloudpickle==3.1.3 \
     docstring_parser==0.18.0 \
     joblib==1.6.0 \
+    llvmlite==0.50.0 \
+    numba==0.68.1 \
+    numpy==2.4.6 \
     safetensors==0.8.0 \
     tomli_w==1.2.0 \
     tqdm==4.70.2 \
     typeguard==4.8.0 \
     typing_extensions==4.16.0 \
     tyro==1.0.17
-
-# For invented biomes. Only an import shows whether numba accepts the image's NumPy. A run without
-# it still scores, so the build goes on.
-RUN python -m pip install --no-cache-dir --no-deps llvmlite==0.50.0 numba==0.68.1 \
-    && python -c "import numba; print('numba', numba.__version__, 'works')" \
-    || echo "NUMBA CANNOT BE USED, for the reason above: training will have no invented biomes"
 ENV NUMBA_CACHE_DIR=/tmp/rover-kernels
 
 # Compiles the simulator for the GPU. In a folder apart, so that torch keeps its own CUDA packages.
@@ -32,15 +29,14 @@ RUN python -m pip install --no-cache-dir --no-deps \
     numba-cuda==0.30.4 \
     nvidia-cuda-nvcc-cu12==12.8.93 \
     nvidia-cuda-nvrtc-cu12==12.8.93 \
-    packaging==26.4 \
-    || echo "THE GPU'S COMPILER IS NOT INSTALLED, for the reason above"
+    nvidia-cuda-runtime-cu12==12.8.90 \
+    packaging==26.4
 
 # The ZIP holds train.py and all that it imports. To add any other file, name it in a COPY line.
 WORKDIR /submission
 COPY . /submission/
 # The result goes beside the source, since the run may get a /tmp of its own.
-RUN env -u NUMBA_CACHE_DIR python -m rover.sim.ptx \
-    || echo "THE SIMULATOR CANNOT RUN ON THE GPU, for the reason above: it will run on the cores"
+RUN env -u NUMBA_CACHE_DIR python -m rover.sim.ptx
 # Bytecode now, because the run cannot write here.
 RUN python -m compileall -q /submission; chmod -R a+rX /submission
 
@@ -49,10 +45,10 @@ USER 10000:10000
 # Fails where this edition of the contest would not score our file.
 RUN python -c "from rover import contest, errors; errors.clear_errors()(contest.check_edition)()"
 
-# A rehearsal, so that what would fail the hour's run fails the build instead. Its budget is
-# in ticks, so a slow machine only makes it longer. It leaves nothing behind.
+# A rehearsal, so that what would fail or weaken the hour's run fails the build instead. Its budget
+# is in ticks, so a slow machine only makes it longer. It leaves nothing behind.
 RUN export TMPDIR="$(mktemp -d)" \
     && export ROVER_PLATFORM_OUTPUT="$TMPDIR/output" \
     && mkdir "$ROVER_PLATFORM_OUTPUT" \
-    && python /submission/train.py --simulator contest --ticks 1e6 --seconds 900 \
+    && python /submission/train.py --rehearse --simulator contest --ticks 1e6 --seconds 900 \
     && rm -rf "$TMPDIR" "$NUMBA_CACHE_DIR"

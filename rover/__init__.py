@@ -1,5 +1,6 @@
 """Everything that `train.py` and `evaluate.py` stand on."""
 
+import sys
 from pathlib import Path
 
 _PACKAGE = Path(__file__).parent
@@ -7,7 +8,5 @@ IS_INSTALLED = (_PACKAGE / "scripts" / "train.py").is_file()
 # The folder of train.py, evaluate.py, agent.py and rms.py.
 SCRIPTS = _PACKAGE / "scripts" if IS_INSTALLED else _PACKAGE.parent
 
-if IS_INSTALLED:
-    from rover.installed import keep_scripts_private
-
-    keep_scripts_private()
+if IS_INSTALLED:  # last, so that they hide no one else's modules of the same names
+    sys.path.append(str(SCRIPTS))

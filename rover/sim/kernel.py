@@ -1,15 +1,14 @@
 """How the simulator's functions are compiled, and the arithmetic that they share."""
 
 import hashlib
-import pickle
-import zlib
 from collections.abc import Callable
 from contextlib import suppress
+from functools import wraps
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 from numba import njit
-from numba.core import caching, config, serialize
+from numba.core import config
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Record = Any  # one element of a structured array, whose fields numba exposes as attributes
@@ -49,29 +48,21 @@ def entry_point(function: Function) -> Function:
     compiled = njit(**_OPTIONS)(function)
     with suppress(RuntimeError):  # neither the source folder nor a home can be written
         compiled.enable_caching()
-        compiled._cache._cache_file = _CheckedFiles(compiled._cache._cache_file)
-        # A folder that is full, or no longer writable, saves nothing.
-        compiled._cache._guard_against_spurious_io_errors = lambda: suppress(OSError)
-    return cast(Function, compiled)
 
+    @wraps(function)
+    def call(*arguments: Any) -> Any:
+        nonlocal compiled
+        try:
+            return compiled(*arguments)
+        except Exception:  # the cache is damaged or cannot be written; any other error comes again
+            with suppress(OSError):
+                if not compiled.signatures:
+                    compiled.recompile()  # which empties the cache
+                return compiled(*arguments)
+            compiled = njit(**_OPTIONS)(function)
+        return compiled(*arguments)
 
-class _CheckedFiles:
-    """numba's cache, where a damaged entry is a miss."""
-
-    def __init__(self, files: caching.IndexDataCacheFile) -> None:
-        self._files = files
-
-    def load(self, key: object) -> object:
-        with suppress(Exception):
-            checksum, content = self._files.load(key)
-            if zlib.crc32(content) == checksum:
-                return pickle.loads(content)
-        return None
-
-    def save(self, key: object, entry: object) -> None:
-        content = serialize.dumps(entry)
-        self._files.flush()  # its index may be the damaged part
-        self._files.save(key, (zlib.crc32(content), content))
+    return cast(Function, call)
 
 
 @kernel

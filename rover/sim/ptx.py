@@ -15,7 +15,7 @@ import sys
 import zlib
 from contextlib import suppress
 from functools import cache
-from importlib import metadata
+from importlib import metadata, util
 from pathlib import Path
 
 from rover.errors import RoverError, clear_errors
@@ -34,7 +34,12 @@ COMPILER = Path(sys.prefix, "cuda-compiler")
 _LIBRARIES = {
     "nvidia-cuda-nvcc-cu12": "nvidia/cuda_nvcc/nvvm/lib64/libnvvm.so",
     "nvidia-cuda-nvrtc-cu12": "nvidia/cuda_nvrtc/lib/libnvrtc.so.12",
+    "nvidia-cuda-runtime-cu12": "nvidia/cuda_runtime/lib/libcudart.so.12",
 }
+
+
+def has_compiler() -> bool:
+    return COMPILER.is_dir() or util.find_spec("numba_cuda") is not None
 
 
 @cache

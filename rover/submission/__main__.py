@@ -11,8 +11,8 @@ import tyro
 from rover.errors import RoverError, clear_errors, require_between
 from rover.files import require_writable, staged
 from rover.machine import outlive_the_log_reader
-from rover.submission import archive, defaults, sources
-from rover.submission.rehearsal import rehearse
+from rover.submission import archive, container, defaults, rehearsal, sources
+from rover.submission.dockerfile import BASE
 
 
 @dataclass(frozen=True)
@@ -29,6 +29,8 @@ class Options:
     """Check this ZIP and then run its train.py, with your rights, instead of building one."""
     seconds: float | None = None
     """About how long to rehearse: a million ticks for each second. None means 2."""
+    base: str | None = None
+    """The image to build on. None means arena-base, or an imitation where that is absent."""
 
 
 def check(path: Path, name: Path) -> archive.Submission:
@@ -42,10 +44,30 @@ def check(path: Path, name: Path) -> archive.Submission:
     return submission
 
 
-def approve(path: Path, name: Path, seconds: float | None) -> None:
-    submission = check(path, name)
-    print("Rehearsing...")
-    print("Rehearsal:", "\n  ".join(rehearse(submission, seconds)))
+def approve(path: Path, name: Path, options: Options) -> None:
+    submission, base = check(path, name), options.base or BASE
+    absence = f"no {base} was found in Docker, Podman or buildah"
+    if engine := container.engine_with(base):
+        print(f"Rehearsing in the real image, which {engine.program} builds on {base}...")
+        lines = rehearsal.in_image(submission, options.seconds, engine, base)
+    elif options.base:
+        raise RoverError(absence)
+    else:
+        print(f"Rehearsing in an imitation of the image, with no RUN line, since {absence}...")
+        lines = rehearsal.in_imitation(submission, options.seconds)
+        if not options.rehearse:
+            lines.append(compile_for_gpu())
+    print("Rehearsal:", "\n  ".join(lines))
+
+
+def compile_for_gpu() -> str:
+    """The one RUN line that an edit to the project can break."""
+    from rover.sim import ptx  # loads numba
+
+    if not ptx.has_compiler():
+        return "The GPU's compiler is not installed here, so only the image's build will try it."
+    ptx.load()
+    return "The simulator compiles for a GPU."
 
 
 def build(options: Options) -> None:
@@ -58,7 +80,7 @@ def build(options: Options) -> None:
     print(f"Packing {', '.join(own)} and {len(files) - len(own)} files of rover/.")
     with tempfile.NamedTemporaryFile() as candidate:  # its own, in case another build is running
         archive.write(Path(candidate.name), files)
-        approve(Path(candidate.name), options.output, options.seconds)
+        approve(Path(candidate.name), options.output, options)
         with staged(options.output) as draft:
             draft.write_bytes(candidate.read())
     print(f"Wrote {options.output} ({options.output.stat().st_size:,} bytes).")
@@ -77,7 +99,7 @@ def main() -> None:
         if options.check:
             check(options.check, options.check)
         elif options.rehearse:
-            approve(options.rehearse, options.rehearse, options.seconds)
+            approve(options.rehearse, options.rehearse, options)
         else:
             build(options)
 

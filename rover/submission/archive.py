@@ -9,9 +9,9 @@ from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 
 from rover.errors import RoverError
+from rover.imports import reach
 from rover.submission import dockerfile
-from rover.submission.dockerfile import Image, Problem
-from rover.submission.packages import check_imports
+from rover.submission.dockerfile import HOME, Image, Problem
 from rover.submission.private import private_part
 
 MAX_BYTES, MAX_UNPACKED_BYTES, MAX_FILES = 32 * 2**20, 128 * 2**20, 512
@@ -68,8 +68,18 @@ def read(path: Path, name: str) -> Submission:
         return Submission(problems)
     image, broken = dockerfile.read(files)
     if dockerfile.ENTRY_POINT in image.files:
-        broken += check_imports(files, image)
+        broken += _check_sources(files, image)
     return Submission(list(dict.fromkeys(problems + broken)), files, image)
+
+
+def _check_sources(files: Mapping[str, bytes], image: Image) -> Iterator[Problem]:
+    """Of the ZIP's own modules. A missing package is for the rehearsal to find."""
+    copied = {path.removeprefix(f"{HOME}/"): files[name] for path, name in image.files.items()}
+    found = reach({**files, **copied}.get)
+    for name in sorted(found.files - copied.keys()):
+        yield Problem(name, None, "train.py imports it, but the Dockerfile does not COPY it")
+    for name, error in sorted(found.unreadable.items()):
+        yield Problem(name, error.lineno, f"Python cannot read this file: {error.msg}")
 
 
 def _check_size(name: str, entries: list[zipfile.ZipInfo]) -> Iterator[Problem]:

@@ -1,11 +1,11 @@
 """The settings that the platform will train with, given that it passes no flags."""
 
+import textwrap
 from collections.abc import Iterator
 from dataclasses import asdict
 from pathlib import Path
 
 from rover.errors import RoverError
-from rover.submission.released import DEFAULTS
 from rover.training import recipe
 from rover.training.settings import PLATFORM_OUTPUT, Settings
 
@@ -16,6 +16,7 @@ HOME_ONLY = {
     "resume": "the platform has no run to resume",
     "recipe": "give the file to `./run submit --recipe`",
     "evaluate": "the ZIP has no evaluate.py",
+    "rehearse": "the hour must outlast its faults",
 }
 
 
@@ -55,11 +56,11 @@ def _describe(settings: Settings, origins: dict[str, str]) -> Iterator[str]:
     ticks = f"{settings.ticks:,.0f} ticks, within " if settings.ticks else ""
     too_long = ", which only a two-hour round allows" * (settings.seconds > HOUR)
     yield f"Budget on the platform: {ticks}{settings.seconds:,g} s{too_long}."
-    changes = [
-        f"  {name} = {value} ({f'ours: {DEFAULTS[name]}' if name in DEFAULTS else 'your own'}; "
-        f"from {origins[name]})"
-        for name, value in asdict(settings).items()
-        if name != "output" and (name, value) not in DEFAULTS.items()
-    ]
-    yield "Settings that differ from ours:" if changes else "Every setting is ours."
-    yield from changes
+    for origin in dict.fromkeys(origins.values()):
+        pairs = (
+            f"{name}={value}"
+            for name, value in asdict(settings).items()
+            if origins[name] == origin and name not in (*HOME_ONLY, *recipe.BUDGET, "output")
+        )
+        text = f"From {origin}: {', '.join(pairs)}"
+        yield textwrap.fill(text, 100, subsequent_indent="  ", break_on_hyphens=False)

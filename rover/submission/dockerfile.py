@@ -13,7 +13,7 @@ from string import Template
 
 ALLOWED = ("RUN", "COPY", "WORKDIR", "ENV", "USER", "CMD", "ENTRYPOINT", "LABEL")
 FORBIDDEN_FLAGS = {"COPY": ("--from",), "RUN": ("--mount", "--security")}
-HOME = "/submission"
+BASE, USER, HOME = "arena-base", 10000, "/submission"
 ENTRY_POINT = f"{HOME}/train.py"
 COMPILER = "cuda-compiler"  # the folder of `ptx.COMPILER`, which is not on training's path
 # Options of pip and conda whose next word is a value, not a package.
@@ -42,8 +42,6 @@ class Image:
     files: dict[str, str] = field(default_factory=dict)  # path in the image -> path in the ZIP
     environment: dict[str, str] = field(default_factory=dict)
     pins: dict[str, bool] = field(default_factory=dict)  # pip's, and whether with dependencies
-    has_unknown_modules: bool = False  # it installs some whose names it does not show
-    has_compiler: bool = False  # it installs into `COMPILER`
     named: list[str] = field(default_factory=list)  # the sources of its COPY lines
 
 
@@ -67,8 +65,6 @@ def _numbered_lines(content: bytes) -> Iterator[tuple[int, str]]:
 
 
 def parse(content: bytes) -> Iterator[Instruction]:
-    directives = rb"(\xef\xbb\xbf)?([ \t]*#[ \t]*\w+[ \t]*=.*\n)*?"
-    escape = "`" if re.match(directives + rb"[ \t]*#\s*escape\s*=\s*`", content, re.I) else "\\"
     lines: list[tuple[int, str]] = []
     heredoc_end = None
     for number, text in [*_numbered_lines(content), (0, None)]:
@@ -76,10 +72,10 @@ def parse(content: bytes) -> Iterator[Instruction]:
             heredoc_end = None if text == heredoc_end else heredoc_end
             continue
         if text and not text.startswith("#"):
-            lines.append((number, text.removesuffix(escape)))
+            lines.append((number, text.removesuffix("\\")))
         elif text is not None:
             continue
-        if lines and not (text and text.endswith(escape)):
+        if lines and not (text and text.endswith("\\")):
             keyword, rest, *_ = [*lines[0][1].split(maxsplit=1), "", ""]
             instruction = Instruction(keyword.upper(), ((lines[0][0], rest), *lines[1:]))
             yield instruction
@@ -98,17 +94,15 @@ def _follow(files: Mapping[str, bytes], image: Image) -> Iterator[Problem]:
         if re.match(r"#\s*syntax\s*=", text, re.IGNORECASE):
             yield Problem("Dockerfile", number, "a `# syntax` directive is not allowed")
     instructions = list(parse(files["Dockerfile"]))
+    first = next(iter(instructions), Instruction("", ((1, ""),)))
+    if (first.keyword, first.text.split()[:1]) != ("FROM", [BASE]):
+        yield first.problem(f"it must start with `FROM {BASE}`")
     if not instructions:
-        yield Problem("Dockerfile", 1, "it must start with `FROM arena-base`")
         return
-    first = instructions[0]
-    if (first.keyword, first.text.split()[:1]) != ("FROM", ["arena-base"]):
-        yield first.problem("it must start with `FROM arena-base`")
     for extra in [item for item in instructions if item.keyword == "FROM"][1:]:
         yield extra.problem("only one stage is allowed, and this FROM starts another")
 
-    folder, ignoring = "/", _ignore_rules(files.get(".dockerignore", b""))
-    context = [name for name in files if not _is_ignored(name, ignoring)]
+    folder = "/"
     for instruction in instructions:
         yield from _check_form(instruction)
         if "<<" in instruction.text:
@@ -121,7 +115,7 @@ def _follow(files: Mapping[str, bytes], image: Image) -> Iterator[Problem]:
                 pairs = words if "=" in first_word else [f"{first_word}={' '.join(rest)}"]
                 image.environment.update(pair.partition("=")[::2] for pair in pairs)
             elif instruction.keyword == "COPY" and "--from" not in instruction.text:
-                yield from _follow_copy(instruction, folder, context, image)
+                yield from _follow_copy(instruction, folder, files, image)
             elif instruction.keyword == "RUN":
                 in_image = {
                     name: (source, files[source])
@@ -134,8 +128,8 @@ def _follow(files: Mapping[str, bytes], image: Image) -> Iterator[Problem]:
     if ENTRY_POINT not in image.files:
         yield instructions[-1].problem(f"the Dockerfile must COPY the trainer to {ENTRY_POINT}")
     users = [item for item in instructions if item.keyword == "USER"]
-    if not users or users[-1].text.partition(":")[0] != "10000":
-        yield (users or instructions)[-1].problem("the build must end as `USER 10000:10000`")
+    if not users or users[-1].text.partition(":")[0] != str(USER):
+        yield (users or instructions)[-1].problem(f"the build must end as `USER {USER}:{USER}`")
 
 
 def _check_form(instruction: Instruction) -> Iterator[Problem]:
@@ -164,24 +158,6 @@ def _words(text: str) -> list[str]:
 def _expanded_words(text: str, image: Image) -> list[str]:
     """With the variables of earlier ENV lines. The base image's own are unknown, and stay."""
     return [Template(word).safe_substitute(image.environment) for word in _words(text)]
-
-
-def _ignore_rules(content: bytes) -> list[tuple[re.Pattern[str], bool]]:
-    """Each line of a .dockerignore, and whether it excludes."""
-    wildcards, rules = {"**/": "(.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}, []
-    for _, line in _numbered_lines(content):
-        if line and not line.startswith("#"):
-            path = posixpath.normpath(line.removeprefix("!").strip()).lstrip("/")
-            parts = re.findall(r"\*\*/?|\[\^?[\w.]+\]|.", path)
-            pattern = "".join(
-                wildcards.get(part, part if len(part) > 1 else re.escape(part)) for part in parts
-            )
-            rules.append((re.compile(f"{pattern}(/.*)?"), not line.startswith("!")))
-    return rules
-
-
-def _is_ignored(name: str, rules: list[tuple[re.Pattern[str], bool]]) -> bool:
-    return next((ignored for rule, ignored in reversed(rules) if rule.fullmatch(name)), False)
 
 
 def _follow_copy(
@@ -213,11 +189,9 @@ def _follow_installs(
         at = command.index("install")
         programs = " ".join(posixpath.basename(word) for word in command[:at])
         is_pip = bool(re.search(r"\bpip[\d.]*\b", programs))
-        if not is_pip:
-            is_conda = bool(re.search(r"\b(conda|mamba|micromamba)\b", programs))
-            image.has_unknown_modules |= is_conda or any("python3-" in word for word in command)
-            if not is_conda:  # the platform takes apt's packages at any version
-                continue
+        if not (is_pip or re.search(r"\b(conda|mamba|micromamba)\b", programs)):
+            continue  # the platform takes apt's packages at any version
+        is_apart = any(word.partition("=")[0] in ("-t", "--target") for word in command)
         wanted: list[tuple[str, Problem]] = []  # each package, and where to blame it
         for before, word in zip(command[at:], command[at + 1 :], strict=False):
             if before in ("-r", "--requirement") or word.startswith("--requirement="):
@@ -229,14 +203,10 @@ def _follow_installs(
             elif not (TAKES_VALUE.fullmatch(before) or re.match(r"-|\d?>", word)):
                 wanted += [] if before.endswith(">") else [(word, instruction.problem("", word))]
         for package, place in wanted:
-            if rule := _broken_by(package) if is_pip or "=" not in package else None:
+            if rule := _broken_by(package, is_apart) if is_pip or "=" not in package else None:
                 yield replace(place, rule=rule)
-            if any(word.endswith(f"/{COMPILER}") for word in command):
-                image.has_compiler = True
-            elif is_pip and re.match(r"\w", package) and not package.endswith(".whl"):
+            if is_pip and not any(word.endswith(f"/{COMPILER}") for word in command):
                 image.pins[package] = "--no-deps" not in command
-            else:
-                image.has_unknown_modules = True
 
 
 def _requirements(name: str, content: bytes) -> Iterator[tuple[str, Problem]]:
@@ -246,12 +216,12 @@ def _requirements(name: str, content: bytes) -> Iterator[tuple[str, Problem]]:
             yield text, Problem(name, number, "")
 
 
-def _broken_by(requirement: str) -> str | None:
-    """The rule that installing `requirement` would break."""
+def _broken_by(requirement: str, is_apart: bool) -> str | None:
+    """The rule that installing `requirement` would break, among the image's own or apart."""
     name = re.split(r"[^\w.\-]", requirement)[0].lower()
     if "http://" in requirement:
         return "libraries must be installed over HTTPS"
-    if name in ("torch", "numpy"):
+    if name == "torch" or (name == "numpy" and not is_apart):
         return f"the image's {name} must not be replaced"
     if name == "arena":
         return "the `arena` on PyPI is unrelated to the contest's, and would hide it"

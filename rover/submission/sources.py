@@ -8,7 +8,7 @@ from pathlib import Path
 
 import rover
 from rover.errors import RoverError
-from rover.imports import Need, reach
+from rover.imports import reach
 from rover.submission import dockerfile
 from rover.submission.archive import AT_ROOT, MAX_FILES, MAX_UNPACKED_BYTES
 from rover.submission.private import private_part
@@ -19,7 +19,7 @@ TEXT = (".py", ".md", "Dockerfile")  # the same in the ZIP, whatever a checkout'
 def gather(root: Path = rover.SCRIPTS) -> tuple[dict[str, bytes], list[str]]:
     """What train.py imports and what COPY lines name, and a line on each that was left out.
 
-    Nothing ignored, linked or private goes in. If training needs such a file, that is an error.
+    Nothing ignored, linked or private goes in. The rehearsal shows whether training needed it.
     """
     is_installed = rover.IS_INSTALLED and root == rover.SCRIPTS
 
@@ -33,14 +33,13 @@ def gather(root: Path = rover.SCRIPTS) -> tuple[dict[str, bytes], list[str]]:
         if not locate(name).is_file():
             raise RoverError(f"the ZIP needs {locate(name)}, which is missing")
     image, _ = dockerfile.read({"Dockerfile": locate("Dockerfile").read_bytes()})
-    wanted = {name: Need.OPTIONAL for source in image.named for name in _named_by(source, root)}
-    wanted |= reach(read).files | dict.fromkeys(AT_ROOT, Need.CERTAIN)
-    wanted |= {name: Need.CERTAIN for name in image.named if name in wanted}
+    wanted = {name for source in image.named for name in _named_by(source, root)}
+    wanted |= {*reach(read).files, *AT_ROOT}
     ignored = _ignored(root, wanted)
 
     files: dict[str, bytes] = {}
     notes, room = [], MAX_UNPACKED_BYTES
-    for name, need in sorted(wanted.items()):
+    for name in sorted(wanted):
         path, reason = locate(name), None
         if not is_installed and path.resolve() != root.resolve() / name:
             reason = "it is behind a symbolic link"
@@ -54,7 +53,7 @@ def gather(root: Path = rover.SCRIPTS) -> tuple[dict[str, bytes], list[str]]:
             reason = private[1]
         else:
             files[name] = content.replace(b"\r\n", b"\n") if name.endswith(TEXT) else content
-        if reason and need > Need.OPTIONAL:
+        if reason and name in (*AT_ROOT, *image.named):
             raise RoverError(f"the submission needs {name}, which cannot be packed: {reason}")
         if reason:
             notes.append(f"Left out {name}: {reason}.")

@@ -1,0 +1,14 @@
+#!/usr/bin/env bash
+# Makes the image $1: Debian, Python 3.12 and torch for the CPU. It pulls from no image registry.
+set -euo pipefail
+container=$(buildah from scratch)
+trap 'buildah rm "$container" >/dev/null' EXIT
+root=$(buildah mount "$container")
+debootstrap --variant=minbase bookworm "$root"
+rm "$root"/var/cache/apt/archives/*.deb
+micromamba create --yes --always-copy --prefix "$root/opt/python" --relocate-prefix /opt/python \
+  --override-channels --channel conda-forge python=3.12 pip 'pytorch=2.13=cpu_generic*'
+# This machine's certificates, so that pip works behind a proxy.
+cp /etc/ssl/certs/ca-certificates.crt "$root/etc/certificates.crt"
+buildah config --env PIP_CERT=/etc/certificates.crt --env PATH=/opt/python/bin:/usr/bin:/bin "$container"
+buildah commit "$container" "$1"
