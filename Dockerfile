@@ -3,6 +3,20 @@ FROM arena-base
 # The base image's user cannot install.
 USER root
 
+# On a GPU, Triton compiles C against Python's headers. The image should have both. Where it has
+# not, this tries its distribution's. A run without them is only slower, so the build goes on.
+RUN echo '#include <Python.h>' \
+    | gcc -fsyntax-only -xc -I"$(python -c 'import sysconfig as s; print(s.get_path("include"))')" - \
+    || { case "$(. /etc/os-release; echo "$VERSION_CODENAME")" in \
+            bookworm) set -- g++=4:12.2.0-3 ;; \
+            trixie) set -- g++=4:14.2.0-1 ;; \
+            noble) set -- g++=4:13.2.0-7ubuntu1 libpython3-dev=3.12.3-0ubuntu1 ;; \
+            *) false ;; \
+        esac \
+        && find /etc/apt/sources.list* -type f -exec sed -i s/http:/https:/ {} + \
+        && apt-get update -qq && apt-get install -qq --no-install-recommends "$@" >/dev/null; } \
+    || echo "NO C COMPILER OR NO Python.h: a GPU will train without fused kernels"
+
 # What train.py imports and the image may lack, and a NumPy that numba and numba-cuda accept.
 # Beside train.py they come first on its path, and the image's own packages stay as they are.
 RUN python -m pip install --no-cache-dir --no-deps --target /submission \
@@ -18,7 +32,8 @@ RUN python -m pip install --no-cache-dir --no-deps --target /submission \
     typeguard==4.8.0 \
     typing_extensions==4.16.0 \
     tyro==1.0.17
-ENV NUMBA_CACHE_DIR=/tmp/rover-kernels
+# The run has no home for numba's cache or the GPU driver's.
+ENV NUMBA_CACHE_DIR=/tmp/rover-kernels CUDA_CACHE_PATH=/tmp/rover-driver
 
 # Compiles the simulator for the GPU. In a folder apart, so that torch keeps its own CUDA packages.
 RUN python -m pip install --no-cache-dir --no-deps \
@@ -38,7 +53,7 @@ COPY . /submission/
 # The result goes beside the source, since the run may get a /tmp of its own.
 RUN env -u NUMBA_CACHE_DIR python -m rover.sim.ptx
 # Bytecode now, because the run cannot write here.
-RUN python -m compileall -q /submission; chmod -R a+rX /submission
+RUN python -m compileall -q /submission; find /submission ! -perm -a=r -exec chmod a+rX {} +
 
 USER 10000:10000
 
@@ -51,4 +66,4 @@ RUN export TMPDIR="$(mktemp -d)" \
     && export ROVER_PLATFORM_OUTPUT="$TMPDIR/output" \
     && mkdir "$ROVER_PLATFORM_OUTPUT" \
     && python /submission/train.py --rehearse --simulator contest --ticks 1e6 --seconds 900 \
-    && rm -rf "$TMPDIR" "$NUMBA_CACHE_DIR"
+    && rm -rf "$TMPDIR" "$NUMBA_CACHE_DIR" "$CUDA_CACHE_PATH"

@@ -32,7 +32,7 @@ class Engine:
         for name, content in {**files, "Dockerfile": rebased}.items():
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             (folder / name).write_bytes(content)
-        options = [_CHROOT] if self.program == "buildah" else []
+        options = [_CHROOT, "--layers"] if self.program == "buildah" else []
         return [self.program, "build", *options, "--force-rm", f"--tag={tag}", str(folder)]
 
     @contextmanager

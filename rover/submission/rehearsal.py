@@ -58,8 +58,10 @@ def in_imitation(submission: Submission, seconds: float | None) -> list[str]:
     with _Rehearsal(submission, seconds, *imitation.differences(submission)).begun() as rehearsal:
         root = rehearsal.root
         place = {"env": imitation.lay_out(submission, root), "cwd": root / "tmp"}
-        rehearsal.follow("train.py", rehearsal.training(str(root)), rehearsal.limit, **place)
-        spec = contest.ContestSimulator(1).spec if choose_simulator(None) == "contest" else Spec()
+        simulator = choose_simulator(None)
+        command = rehearsal.training(str(root), f"--simulator={simulator}")
+        rehearsal.follow("train.py", command, rehearsal.limit, **place)
+        spec = contest.ContestSimulator(1).spec if simulator == "contest" else Spec()
         return rehearsal.judge(spec.obs_dim, spec.action_dim)
 
 
@@ -85,11 +87,12 @@ class _Rehearsal:
                 text = "\n".join((f"the rehearsal failed: {error}", *lines))
                 raise RoverError(text.replace(temporary, "")) from error
 
-    def training(self, root: str) -> list[str]:
-        """The command, where the image's `/` is `root`."""
+    def training(self, root: str, *ours: str) -> list[str]:
+        """The command, where the image's `/` is `root`. Another's trainer is not given `ours`."""
         flags = [f"--seconds={self._seconds}", f"--output={root}/output"]
         if self._is_ours:
             flags = ["--rehearse", f"--ticks={self._ticks}", f"--workers={min(2, usable_cores())}"]
+            flags += ours
         return ["python", f"{root}{ENTRY_POINT}", *flags]
 
     def follow(self, name: str, command: list[str], limit: float, **place: Any) -> None:

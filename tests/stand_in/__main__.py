@@ -14,14 +14,18 @@ from pathlib import Path
 
 from rover.errors import RoverError, clear_errors
 from rover.submission import archive, defaults, sources
+from rover.submission.__main__ import check
 from rover.submission.container import Engine
 from rover.submission.dockerfile import BASE, ENTRY_POINT, USER
 
 HERE, BUILDAH = Path(__file__).parent, Engine("buildah")
 WITH_TORCH = "rover-stand-in-torch"  # made once; `buildah rmi` it to make it again
-# Not numba, nor anything else that our own Dockerfile has to bring.
+CERTIFICATES = Path("/etc/ssl/certs/ca-certificates.crt")  # this machine's, in case of a proxy
+# No numba, no C compiler, nor anything else that our own Dockerfile has to bring.
 DOCKERFILE = """FROM {base}
-RUN python -m pip install --no-cache-dir gymnasium pyyaml '{numpy}'
+COPY certificates {certificates}
+ENV PIP_CERT={certificates}
+RUN python -m pip install --no-cache-dir gymnasium pyyaml 'numpy=={numpy}.*'
 COPY contest /opt/python/lib/python3.12/site-packages
 USER 1000:1000
 """
@@ -44,7 +48,8 @@ def build(files, base, tag):
 def make_base(numpy):
     if not BUILDAH.has(WITH_TORCH):
         call("base.sh", [HERE / "base.sh", WITH_TORCH])
-    files = {"Dockerfile": DOCKERFILE.format(base=BASE, numpy=f"numpy=={numpy}.*").encode()}
+    text = DOCKERFILE.format(base=BASE, certificates=CERTIFICATES, numpy=numpy)
+    files = {"Dockerfile": text.encode(), "certificates": CERTIFICATES.read_bytes()}
     for folder in (HERE.with_name("platform"), HERE.with_name("embedded_platform")):
         for path in folder.rglob("*.py"):
             files[f"contest/{path.relative_to(folder)}"] = path.read_bytes()
@@ -61,11 +66,10 @@ def main():
     lacking = [name for name in ("buildah", "debootstrap", "micromamba") if not shutil.which(name)]
     if lacking := lacking + ["root"] * (os.geteuid() != 0):
         raise RoverError(f"the stand-in image needs {' and '.join(lacking)}")
-    if options.zip:
-        submission = archive.read(options.zip, str(options.zip))
-        if fatal := [str(problem) for problem in submission.problems if problem.fatal]:
-            raise RoverError("\n  ".join(fatal))
-    files = submission.files if options.zip else sources.gather()[0] | defaults.submitted(None)[0]
+    with tempfile.NamedTemporaryFile() as own:
+        if not options.zip:
+            archive.write(Path(own.name), sources.gather()[0] | defaults.submitted(None)[0])
+        files = check(options.zip or Path(own.name), options.zip or "The ZIP").files
     options.output.mkdir(parents=True, exist_ok=True)
     os.chown(options.output, USER, USER)
 

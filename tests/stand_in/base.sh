@@ -8,7 +8,5 @@ debootstrap --variant=minbase bookworm "$root"
 rm "$root"/var/cache/apt/archives/*.deb
 micromamba create --yes --always-copy --prefix "$root/opt/python" --relocate-prefix /opt/python \
   --override-channels --channel conda-forge python=3.12 pip 'pytorch=2.13=cpu_generic*'
-# This machine's certificates, so that pip works behind a proxy.
-cp /etc/ssl/certs/ca-certificates.crt "$root/etc/certificates.crt"
-buildah config --env PIP_CERT=/etc/certificates.crt --env PATH=/opt/python/bin:/usr/bin:/bin "$container"
+buildah config --env PATH=/opt/python/bin:/usr/sbin:/usr/bin:/sbin:/bin "$container"
 buildah commit "$container" "$1"
