@@ -4,6 +4,7 @@ use_one_thread_per_task()
 
 # ruff: noqa: E402
 import os
+import shutil
 from pathlib import Path
 
 import pytest
@@ -22,6 +23,15 @@ settings.load_profile("quick")
 def compiled_kernels():
     """So that short runs in subprocesses do not spend their budget compiling."""
     compile_kernels()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def no_container_engines(tmp_path_factory):
+    """So that no test reaches this machine's daemon, or depends on its images."""
+    folder = tmp_path_factory.mktemp("engines")
+    for name in ("docker", "podman"):
+        (folder / name).symlink_to(shutil.which("false"))
+    os.environ["PATH"] = f"{folder}{os.pathsep}{os.environ['PATH']}"
 
 
 @pytest.fixture(autouse=True)

@@ -24,8 +24,9 @@ def write_files(folder, files):
 
 
 def copy_project(folder):
-    """One that a test may edit."""
-    shutil.copytree(ROOT / "rover", folder / "rover", ignore=shutil.ignore_patterns("__pycache__"))
+    """One that a test may edit, with the PTX that has been compiled."""
+    ignore = shutil.ignore_patterns("*.pyc", "*.nb?")
+    shutil.copytree(ROOT / "rover", folder / "rover", ignore=ignore)
     for path in (*ROOT.glob("*.py"), ROOT / "Dockerfile", ROOT / "README.md"):
         shutil.copy(path, folder)
     return folder

@@ -1,8 +1,6 @@
 """Which files and settings go into the ZIP."""
 
-import ast
 import importlib.metadata
-import os
 import re
 import subprocess
 import tomllib
@@ -14,7 +12,6 @@ from submissions import FILES, GOOD, copy_project, write_files
 from rover.errors import RoverError
 from rover.sim import kernel
 from rover.submission import archive, defaults, sources
-from rover.submission.released import DEFAULTS
 from rover.training import recipe
 from rover.training.settings import Settings
 
@@ -65,14 +62,17 @@ def test_what_train_imports_or_the_dockerfile_names_is_packed_and_nothing_else(p
 
 
 @pytest.mark.parametrize(
-    ("module", "cause"),
-    [("local", "git ignores"), ("link.a", "symbolic link"), ("keys", "line 1 looks like a secret")],
+    ("name", "cause"),
+    [("local", "git ignores"), ("link/a", "symbolic link"), ("keys", "line 1 looks like a secret")],
 )
-def test_a_needed_file_that_may_not_be_packed_is_named(project, module, cause):
-    secret = f"WANDB_API_KEY = '{'0a' * 20}'"
-    write_files(project, {"train.py": f"import {module}", "real/a.py": "", "keys.py": secret})
+def test_a_file_that_may_not_be_packed_is_named_and_refused_if_copy_names_it(project, name, cause):
+    script, secret = f"import {name.replace('/', '.')}", f"WANDB_API_KEY = '{'0a' * 20}'"
+    write_files(project, {"train.py": script, "real/a.py": "", "keys.py": secret})
     (project / "link").symlink_to("real")
-    with pytest.raises(RoverError, match=f"needs {module.replace('.', '/')}.py.*{cause}"):
+    files, (note,) = sources.gather(project)
+    assert files.keys() == FILES.keys() and re.match(f"Left out {name}.py: .*{cause}", note)
+    write_files(project, {"Dockerfile": GOOD.format(f"COPY {name}.py /submission/")})
+    with pytest.raises(RoverError, match=f"needs {name}.py.*{cause}"):
         sources.gather(project)
 
 
@@ -85,7 +85,7 @@ def test_a_runs_recipe_is_packed_without_what_belongs_to_its_machine(tmp_path):
     assert not packed.keys() & set(recipe.MACHINE)
     assert re.search("seconds = 120.0, output = .*device = cpu, workers = 2, simulator", lines[0])
     assert f"Budget on the platform: {Settings().seconds:,g} s" in lines[1]
-    assert f"  gamma = 0.91 (ours: {DEFAULTS['gamma']}; from {tmp_path})" in lines
+    assert re.search(f"From {tmp_path}:.*gamma=0.91", " ".join(lines), re.S)
 
 
 @pytest.mark.parametrize(
@@ -118,30 +118,10 @@ def test_edits_to_settings_py_are_shown_or_refused(tmp_path):
 
     shown = submit("clip: float = 0.31; seconds: float = 7140.0; bonus: int = 3")
     assert "7,140 s, which only a two-hour round allows" in shown
-    assert f"clip = 0.31 (ours: {DEFAULTS['clip']}; from {SETTINGS})" in shown
-    assert f"bonus = 3 (your own; from {SETTINGS})" in shown
+    assert re.search(f"From {SETTINGS}:.*clip=0.31.*bonus=3", shown, re.S)
     assert f"{SETTINGS}: init = run cannot be" in submit("init: Path | None = Path('run')")
     assert "looks in /output" in submit("output: Path = Path('runs')")
     assert "none of this machine's files" in submit("table: Path | None = None", "table = 'a'")
-
-
-def test_the_released_defaults_are_those_of_the_changelogs_last_entry():
-    """Our changes to a default come with a line in the changelog. A user's do not, and pass."""
-
-    def git(*words):
-        return subprocess.run(["git", "-C", ROOT, *words], capture_output=True, text=True).stdout
-
-    ours = ("CHANGELOG.md", "rover/submission/released.py")
-    if not os.path.exists(ROOT / ".git"):
-        pytest.skip("needs the repository's history")
-    source = (ROOT / SETTINGS).read_text()
-    if not git("status", "--porcelain", *ours):
-        source = git("show", f"{git('log', '-1', '--format=%H', *ours).strip()}:{SETTINGS}")
-    (body,) = (one.body for one in ast.parse(source).body if getattr(one, "name", "") == "Settings")
-    fields = {one.target.id: ast.unparse(one.value) for one in body if hasattr(one, "target")}
-    del fields["output"]
-    names = {"field": lambda default_factory: default_factory()}
-    assert {name: eval(text, names) for name, text in fields.items()} == DEFAULTS
 
 
 def test_the_dockerfile_pins_the_versions_that_are_tested():

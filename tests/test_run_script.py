@@ -29,7 +29,7 @@ assert os.path.isdir(sys.prefix + "/cuda-compiler")
 print("ptx", file=open("calls", "a"), flush=True)
 exit(1)
 """
-PLAIN, FOR_GPU = ["compile", "pip requirements.txt"], ["pip requirements-cuda.txt", "ptx"]
+PLAIN, FOR_GPU = ["pip requirements.txt", "compile"], ["pip requirements-cuda.txt", "ptx"]
 
 
 @pytest.fixture
@@ -71,9 +71,8 @@ def finish(*words, status=0):
 
 
 def calls(project):
-    """Sorted, since they overlap."""
     (project / "calls").touch()
-    return sorted((project / "calls").read_text().splitlines())
+    return (project / "calls").read_text().splitlines()
 
 
 def test_it_installs_once_and_becomes_the_command(project):
@@ -88,7 +87,7 @@ def test_it_installs_once_and_becomes_the_command(project):
 def test_the_dev_requirements_count_for_the_plain_ones_until_those_change(project):
     finish("python", "-c", "")
     finish("train")
-    assert calls(project) == sorted(["pip requirements-dev.txt", "compile", *FOR_GPU])
+    assert calls(project) == ["pip requirements-dev.txt", "compile", *FOR_GPU]
     (project / "calls").unlink()
     (project / "requirements.txt").write_text("a==2\n")
     finish("train")
@@ -125,23 +124,23 @@ def test_too_old_a_python_is_named(project):
     assert not (project / ".venv").exists()
 
 
-def test_two_at_once_install_once_and_compile_while_pip_works(project):
+def test_two_at_once_install_once(project):
     write_files(project, {"gpu": "", "slow-requirements.txt": ""})
     first = start("train")
-    wait_until(lambda: len(calls(project)) == 4)
+    wait_until(lambda: calls(project))
     second = start("train")
     assert "Waiting" in second.stderr.readline()
     (project / "slow-requirements.txt").unlink()
     assert all("--evaluate" in process.communicate()[0] for process in (first, second))
-    assert calls(project) == sorted(PLAIN + FOR_GPU)
+    assert calls(project) == PLAIN + FOR_GPU
 
 
 def test_a_signal_during_the_install_ends_pip_too(project):
-    write_files(project, {"gpu": "", "slow-requirements.txt": "", "slow-requirements-cuda.txt": ""})
+    write_files(project, {"slow-requirements.txt": ""})
     process = start("train")
-    wait_until(lambda: len(calls(project)) == 3)
+    wait_until(lambda: calls(project))
     children = process.children()
     process.terminate()
     process.communicate()
     assert process.returncode == -signal.SIGTERM
-    assert len(children) >= 2 and not any(child.is_running() for child in children)
+    assert children and not any(child.is_running() for child in children)

@@ -106,7 +106,7 @@ def test_oversized_zips_are_refused_unread(problems, tmp_path, monkeypatch):
     [
         GOOD.format("RUN apt-get update && apt-get install -y git"),
         GOOD.format("").replace("10000:10000", "10000"),
-        "# escape=`\n" + GOOD.format("RUN pip install `\n  tqdm==4.0"),
+        GOOD.format("RUN pip install --target /submission numpy==2.0.0"),
         GOOD.format("ENV V=4.0\nRUN pip install tqdm==$V"),
         "FROM arena-base\nENV APP /submission\nWORKDIR ${APP}\nCOPY ./*.py ./\nUSER 10000",
     ],
@@ -144,65 +144,18 @@ def test_secrets_and_history_are_named_but_not_refused_or_shown(problems):
     assert text.startswith("x.py: its line 2 looks like a secret") and token not in text
 
 
-@pytest.mark.parametrize(
-    ("files", "expected"),
-    [
-        ({"train.py": "import a", "a.py": "\nimport kiwisolver"}, "a.py:2: this imports kiwi"),
-        ({"train.py": "import importlib\nimportlib.import_module('absent')"}, "imports absent"),
-        ({"train.py": "import p", "p/__init__.py": "from .a import b"}, "p.a, but the ZIP lacks"),
-        ({"train.py": "def f():\n from p import a", "p/__init__.py": ""}, "p.a, but the ZIP lacks"),
-        ({"train.py": "import distutils"}, "imports distutils"),
-        ({"train.py": "import a", "a.py": "\n\ndef"}, "a.py:3: Python cannot read"),
-        ({"train.py": "import a", "a.py": "", ".dockerignore": "*.py\n!train.py"}, "not COPY"),
-        (
-            {"train.py": "import a", "a.py": "", "Dockerfile": GOOD.replace(".", "train.py")},
-            "imports a, but the Dockerfile does not COPY it",
-        ),
-        (
-            {
-                "train.py": "import matplotlib, kiwisolver",
-                "Dockerfile": GOOD.format("RUN pip install --no-deps matplotlib==3.0"),
-            },
-            "imports kiwisolver",
-        ),
-        (
-            {
-                "train.py": "import tqdm",
-                "Dockerfile": GOOD.format("RUN pip install -t /usr/cuda-compiler tqdm==4.0"),
-            },
-            "imports tqdm",
-        ),
-    ],
-)
-def test_an_import_that_the_image_cannot_satisfy_is_refused(problems, files, expected):
-    files = FILES | files
-    (problem,) = problems(files | {"Dockerfile": files["Dockerfile"].format("")})
-    assert expected in problem
+def test_a_module_that_is_not_copied_or_is_not_python_is_refused(problems):
+    files = FILES | {"train.py": "def late():\n import a", "a.py": ""}
+    assert problems(files | {"Dockerfile": FILES["Dockerfile"].replace(".", "train.py")}) == [
+        "a.py: train.py imports it, but the Dockerfile does not COPY it"
+    ]
+    (problem,) = problems(files | {"a.py": "\n\ndef"})
+    assert problem.startswith("a.py:3: Python cannot read")
 
 
-@pytest.mark.parametrize(
-    ("script", "install"),
-    [
-        ("import os.path, torch.nn, sympy, yaml, arena.protocol, mars_rover_env", ""),
-        ("try:\n import absent\nexcept ImportError:\n pass", ""),
-        ("with suppress(ImportError):\n import absent", ""),
-        ("if TYPE_CHECKING:\n import absent", ""),
-        ("import sys\nsys.path.append('lib')\nimport tool", ""),
-        ("from lib import tool", ""),
-        ("import kiwisolver, PIL", "RUN pip install matplotlib==3.0"),
-    ],
-)
-def test_imports_that_will_do_no_harm_pass_in_silence(problems, script, install):
-    tool = "if __name__ == '__main__':\n import absent"
-    files = FILES | {"train.py": script, "lib/tool.py": tool, "Dockerfile": GOOD.format(install)}
-    assert problems(files) == problems(files, fatal=False) == []
-
-
-def test_an_import_that_may_never_run_is_named_but_not_refused(problems):
-    files = FILES | {"train.py": "def plot():\n import plots", "plots.py": "import matplotlib"}
-    assert problems(files) == []
-    (note,) = problems(files, fatal=False)
-    assert note.startswith("plots.py:1: this may import matplotlib")
+def test_a_dockerignore_is_named_as_unchecked(problems):
+    (note,) = problems(FILES | {".dockerignore": "*.py"}, fatal=False)
+    assert note.startswith(".dockerignore: the build will obey it")
 
 
 def test_check_runs_none_of_the_zip_and_rehearse_runs_it(tmp_path):

@@ -1,5 +1,4 @@
 import re
-import tomllib
 
 import pytest
 from helpers import PLATFORM, ROOT, on_platform, run
@@ -37,13 +36,17 @@ def test_it_trains_and_evaluates_beside_other_modules_of_the_same_names(site, tm
     assert "trials 1" in scored.stdout
 
 
+def test_every_command_finds_our_modules_in_a_folder_that_has_others(site, tmp_path):
+    write_files(tmp_path, {f"{name}.py": "exit('not ours')" for name in SCRIPTS})
+    for command in (site / "bin").iterdir():
+        assert "usage" in run(command, "--help", cwd=tmp_path, env={"PYTHONPATH": str(site)}).stdout
+
+
 def test_a_program_keeps_its_own_modules_and_packs_the_checkouts_zip(site, tmp_path):
     write_files(tmp_path, {f"{name}.py": "THEIRS = True" for name in SCRIPTS})
-    entries = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["scripts"]
     program = f"""
-import agent, pkgutil, rover.weights, evaluate, rms, train
+import rover.sim.env, agent, evaluate, rms, train
 assert agent.THEIRS and evaluate.THEIRS and rms.THEIRS and train.THEIRS
-assert all(callable(pkgutil.resolve_name(entry)) for entry in {list(entries.values())})
 assert sorted(path.stem for path in rover.SCRIPTS.glob("*.py")) == {list(SCRIPTS)}
 from rover.submission import archive, sources
 archive.write("installed.zip", sources.gather()[0])

@@ -3,7 +3,6 @@
 import hashlib
 from collections.abc import Callable
 from contextlib import suppress
-from functools import wraps
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
@@ -45,24 +44,26 @@ def entry_point(function: Function) -> Function:
     # numba notices edits only to the entry point's own file. The name is part of the cache's key,
     # so this makes an edit to any kernel recompile.
     function.__qualname__ += f"_{FINGERPRINT}"
-    compiled = njit(**_OPTIONS)(function)
-    with suppress(RuntimeError):  # neither the source folder nor a home can be written
-        compiled.enable_caching()
+    return cast(Function, _Cached(function))
 
-    @wraps(function)
-    def call(*arguments: Any) -> Any:
-        nonlocal compiled
-        try:
-            return compiled(*arguments)
-        except Exception:  # the cache is damaged or cannot be written; any other error comes again
-            with suppress(OSError):
-                if not compiled.signatures:
-                    compiled.recompile()  # which empties the cache
-                return compiled(*arguments)
-            compiled = njit(**_OPTIONS)(function)
-        return compiled(*arguments)
 
-    return cast(Function, call)
+class _Cached:
+    """numba raises where its cache is damaged or cannot be written. Other errors come again."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.dispatcher = njit(**_OPTIONS)(function)
+        with suppress(RuntimeError):  # neither the source folder nor a home can be written
+            self.dispatcher.enable_caching()
+
+    def __call__(self, *arguments: Any) -> Any:
+        with suppress(Exception):
+            return self.dispatcher(*arguments)
+        with suppress(OSError):
+            if not self.dispatcher.signatures:
+                self.dispatcher.recompile()  # which empties the cache
+            return self.dispatcher(*arguments)
+        self.dispatcher = njit(**_OPTIONS)(self.dispatcher.py_func)
+        return self.dispatcher(*arguments)
 
 
 @kernel

@@ -5,7 +5,6 @@ needs neither numba-cuda nor any one version of CUDA. `python -m rover.sim.ptx` 
 """
 
 import ctypes
-import hashlib
 import json
 import os
 import re
@@ -24,9 +23,7 @@ from rover.processes import die_with_parent
 from rover.sim import kernel, twins
 
 OLDEST_GPU = (7, 5)
-_KEY = hashlib.sha256(kernel.FINGERPRINT.encode() + Path(twins.__file__).read_bytes()).hexdigest()[
-    :12
-]
+_KEY = f"{kernel.FINGERPRINT}-{zlib.crc32(Path(twins.__file__).read_bytes()):x}"
 _FOLDERS = (os.environ.get("NUMBA_CACHE_DIR"), Path(__file__).with_name("__pycache__"))
 CACHES = [Path(folder, f"kernels-{_KEY}.ptx.z") for folder in _FOLDERS if folder]
 # Where requirements-cuda.txt is installed: apart, because torch has its own versions of some of it.

@@ -66,6 +66,9 @@ def read(path: Path, name: str) -> Submission:
             problems.append(Problem(name, None, rule))
     if "Dockerfile" not in files:
         return Submission(problems)
+    if ".dockerignore" in files:
+        rule = "the build will obey it, but the check and an imitation do not"
+        problems.append(Problem(".dockerignore", None, rule, fatal=False))
     image, broken = dockerfile.read(files)
     if dockerfile.ENTRY_POINT in image.files:
         broken += _check_sources(files, image)

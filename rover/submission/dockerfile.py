@@ -190,7 +190,7 @@ def _follow_installs(
         programs = " ".join(posixpath.basename(word) for word in command[:at])
         is_pip = bool(re.search(r"\bpip[\d.]*\b", programs))
         if not (is_pip or re.search(r"\b(conda|mamba|micromamba)\b", programs)):
-            continue  # the platform takes apt's packages at any version
+            continue
         is_apart = any(word.partition("=")[0] in ("-t", "--target") for word in command)
         wanted: list[tuple[str, Problem]] = []  # each package, and where to blame it
         for before, word in zip(command[at:], command[at + 1 :], strict=False):
