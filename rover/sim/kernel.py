@@ -1,15 +1,13 @@
 """How the simulator's functions are compiled, and the arithmetic that they share."""
 
 import hashlib
-import pickle
-import zlib
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 from numba import njit
-from numba.core import caching, config, serialize
+from numba.core import config
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Record = Any  # one element of a structured array, whose fields numba exposes as attributes
@@ -46,32 +44,26 @@ def entry_point(function: Function) -> Function:
     # numba notices edits only to the entry point's own file. The name is part of the cache's key,
     # so this makes an edit to any kernel recompile.
     function.__qualname__ += f"_{FINGERPRINT}"
-    compiled = njit(**_OPTIONS)(function)
-    with suppress(RuntimeError):  # neither the source folder nor a home can be written
-        compiled.enable_caching()
-        compiled._cache._cache_file = _CheckedFiles(compiled._cache._cache_file)
-        # A folder that is full, or no longer writable, saves nothing.
-        compiled._cache._guard_against_spurious_io_errors = lambda: suppress(OSError)
-    return cast(Function, compiled)
+    return cast(Function, _Cached(function))
 
 
-class _CheckedFiles:
-    """numba's cache, where a damaged entry is a miss."""
+class _Cached:
+    """numba raises where its cache is damaged or cannot be written. Other errors come again."""
 
-    def __init__(self, files: caching.IndexDataCacheFile) -> None:
-        self._files = files
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.dispatcher = njit(**_OPTIONS)(function)
+        with suppress(RuntimeError):  # neither the source folder nor a home can be written
+            self.dispatcher.enable_caching()
 
-    def load(self, key: object) -> object:
+    def __call__(self, *arguments: Any) -> Any:
         with suppress(Exception):
-            checksum, content = self._files.load(key)
-            if zlib.crc32(content) == checksum:
-                return pickle.loads(content)
-        return None
-
-    def save(self, key: object, entry: object) -> None:
-        content = serialize.dumps(entry)
-        self._files.flush()  # its index may be the damaged part
-        self._files.save(key, (zlib.crc32(content), content))
+            return self.dispatcher(*arguments)
+        with suppress(OSError):
+            if not self.dispatcher.signatures:
+                self.dispatcher.recompile()  # which empties the cache
+            return self.dispatcher(*arguments)
+        self.dispatcher = njit(**_OPTIONS)(self.dispatcher.py_func)
+        return self.dispatcher(*arguments)
 
 
 @kernel
