@@ -23,6 +23,7 @@ from agent import Agent
 from rms import RunningMeanStd
 from rover import rules
 from rover.graphs import graphed
+from rover.simulator import Spec
 from rover.training import distributed, fusion, warm_up
 from rover.training.envs import Envs
 from rover.training.fast_gru import FastGRU, log_softmax
@@ -181,12 +182,17 @@ def update(
     return dict(zip(diagnostics, means, strict=True)) | {"skipped_steps": (~taken).sum()}
 
 
+def first_network(spec: Spec, settings: Settings) -> tuple[Agent, RunningMeanStd]:
+    agent, rms = Agent(spec.obs_dim, spec.action_dim), RunningMeanStd(spec.obs_dim)
+    initialise(agent, spec.macros, settings.seed)
+    return agent, rms
+
+
 def train(settings: Settings, run: Run) -> None:
     """One worker's whole run. Each has its own trials, and all keep identical weights."""
     fusion.enable(run.fused)
     spec = run.simulators.spec
-    agent, rms = Agent(spec.obs_dim, spec.action_dim), RunningMeanStd(spec.obs_dim)
-    initialise(agent, spec.macros, settings.seed)
+    agent, rms = first_network(spec, settings)
     optimiser = Optimiser(agent.to(run.device), settings.weight_decay, run.dtype)
     value_scale, average = ValueScale().to(run.device), Average(agent)
     run.restore(agent, rms=rms, optimiser=optimiser, value=value_scale, average=average.agent)
@@ -200,7 +206,6 @@ def train(settings: Settings, run: Run) -> None:
     prior = exploration_prior(spec.macros).to(run.device)
     if not settings.init and rms.count == 0:
         rms.update(distributed.gather(envs.sample_sensors())[0].flatten(0, 1))
-    warm_ups_left = warm_up.ROLLOUTS if settings.init and not optimiser.steps else 0
     # On a GPU, each of these two is one launch.
     acting = partial(collect, envs, agent, rms, acting_gru, memory, rollout, settings)
     learning = partial(update, agent, learning_gru, optimiser, rollout, prior, settings)
@@ -223,7 +228,7 @@ def train(settings: Settings, run: Run) -> None:
             value_scale.follow(mean[1], std[1], agent.critic)
             rollout.advantages[:] = (advantages - mean[0]) / std[0]
             rollout.returns[:] = value_scale.from_metres(returns)
-            if (warm_ups_left := warm_ups_left - 1) >= 0:
+            if run.warming_up:
                 warm_up.fit_critic(agent, learning_gru, rollout)
             else:
                 rate, exploration = schedules(settings, optimiser.steps)
@@ -240,11 +245,11 @@ def train(settings: Settings, run: Run) -> None:
         run.advance(rollout.rewards.numel() * rules.TICKS_PER_DECISION, scores, attempts)
         if run.export_due and (best := run.choose_export(Policy(average.agent, rms))):
             with run.exporting():  # through arena.protocol.export, wherever that is installed
-                export(run.policy_path, best, run.export_seconds, expendable=[run.checkpoint_path])
+                export(run.policy_path, best, run.export_seconds, run.expendable)
 
 
 def main() -> None:
-    launch(train, STARTED)
+    launch(train, first_network, STARTED)
 
 
 if __name__ == "__main__":

@@ -9,10 +9,12 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from rover.courses import Courses, SimulatorName
+from rover.statistics import Estimate
 from rover.training.recipe import RECIPE_NAME
 
 log = logging.getLogger(__name__)
 NEW_WORTH = 2.0  # metres on known biomes that a metre on new ones is worth
+MOST_KNOWN_LOSS = 0.05  # the share of the best score on known biomes that other gains may cost
 # New biomes. Reports and verdicts take the frozen ones, so those never choose an export.
 NEW_TO_REPORT, NEW_TO_EXPORT = "screen", "invented"
 
@@ -31,6 +33,17 @@ def overall(weights: Mapping[str, float], scores: Mapping[str, ArrayLike]) -> ND
     """The measure on each world, from scores [..., worlds] of the same worlds in each split."""
     total = sum(weights[split] * np.asarray(scores[split], np.float64) for split in weights)
     return np.asarray(total) / (sum(weights.values()) or 1.0)
+
+
+def known_loss(mix: Mapping[str, float], best: ArrayLike, scores: ArrayLike) -> str | None:
+    """How `scores` on known worlds fall too far below `best` on the same ones, if they do.
+
+    The more of the trials a user has given to pools, the more may be lost.
+    """
+    loss, before = Estimate.of(np.subtract(best, scores)), Estimate.of(best).mean
+    if (loss.mean - (loss.error or 0.0)) * (1 - sum(mix.values())) > MOST_KNOWN_LOSS * before:
+        return f"it scores {loss.mean:.0f} m under the best on known biomes, {before:.0f} m"
+    return None
 
 
 def courses(split: str, simulator: SimulatorName, device: str = "cpu") -> Courses:

@@ -57,16 +57,18 @@ class Policy:
         values = {name: tensor.cpu().numpy() for name, tensor in self.agent.state_dict().items()}
         values |= {"rms.mean": self.rms.mean, "rms.var": self.rms.var}
         shapes = rules.tensor_shapes(self.agent.obs_dim, self.agent.action_dim)
-        for name, shape in shapes.items():
-            if (found := getattr(values.get(name), "shape", "absent")) != shape:
-                raise RoverError(
-                    f"agent.py is not the {rules.FORMAT} network: {name} is {found}, not {shape}"
-                )
+        require_shapes(values, shapes, f"agent.py is not the {rules.FORMAT} network")
         return {name: np.array(values[name], np.float32, order="C") for name in shapes}
 
     def snapshot(self) -> "Policy":
         """An independent copy, as a file would hold it."""
         return Policy.of(self.arrays())
+
+
+def require_shapes(arrays: Arrays, shapes: dict[str, tuple[int, ...]], complaint: str) -> None:
+    for name, shape in shapes.items():
+        if (found := getattr(arrays.get(name), "shape", "absent")) != shape:
+            raise RoverError(f"{complaint}: {name} is {found}, not {shape}")
 
 
 def load(path: Path, spec: Spec) -> Policy:
@@ -122,11 +124,7 @@ def export(
     the `expendable` files give way.
     """
     arrays, sizes = policy.arrays(), (policy.agent.obs_dim, policy.agent.action_dim)
-    content = safetensors.numpy.save(arrays, {"format": rules.FORMAT})
-    try:
-        _parse(content, rules.tensor_shapes(*sizes))
-    except ValueError as broken:
-        raise RoverError(f"the policy breaks the rules, and is not exported: {broken}") from broken
+    content = serialised(arrays)
     if contest.PROTOCOL in contest.installed_packages():
         try:
             with staged(path) as draft:
@@ -141,6 +139,18 @@ def export(
             log.warning("arena.protocol.export FAILED: %s. Writing the file ourselves.", error)
             shortfalls.note("arena.protocol.export", error, fault=False)
     _write(path, content, list(expendable))
+
+
+def serialised(state: Arrays) -> bytes:
+    """The weights file of the network in `state`, checked against the rules."""
+    shapes = rules.tensor_shapes(len(state["rms.mean"]), len(state["actor.bias"]))
+    arrays = {name: np.array(state[name], np.float32, order="C") for name in shapes}
+    content = safetensors.numpy.save(arrays, {"format": rules.FORMAT})
+    try:
+        _parse(content, shapes)
+    except ValueError as broken:
+        raise RoverError(f"the policy breaks the rules, and is not exported: {broken}") from broken
+    return content
 
 
 def _write(path: Path, content: bytes, expendable: list[Path]) -> None:

@@ -148,6 +148,7 @@ def toy_simulators(toy=Toy):
 
 def toy_settings(**settings):
     defaults = {"slots": 8, "minibatches": 2, "segment": 10, "precision": "float32"}
+    defaults["batch_for"] = None
     budget = {"seconds": math.inf, "ticks": 6400}
     return Settings(**defaults | budget | settings)
 
@@ -158,7 +159,7 @@ def make_job(output, toy=Toy, resumed=None, **settings):
     chosen, now = toy_settings(output=output, resume=bool(resumed), **settings), time.monotonic()
     status = Status.new()
     status.deadline = now + chosen.seconds
-    job = launch.new_job(chosen, toy_simulators(toy), status, now, resumed)
+    job = launch.new_job(chosen, train.first_network, toy_simulators(toy), status, now, resumed)
     return replace(job, best=weights.Policy.of(launch.open_output(job)))
 
 

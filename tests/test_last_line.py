@@ -9,7 +9,6 @@ from rover.processes import isolated
 from rover.shortfalls import shortfalls
 from rover.training import recipe
 from rover.training.run import launch
-from rover.training.run.run import Run
 from rover.training.settings import Settings
 
 SCRIPT = """
@@ -76,7 +75,7 @@ def test_a_worker_can_name_a_lost_part(tmp_path):
     job = make_job(tmp_path)
     assert "Did without: nothing." in launch.summary(job.status)
     for _ in range(2):
-        isolated(lambda: Run(job).do_without("CUDA graphs"), 60)
+        isolated(lambda: shortfalls.note("CUDA graphs"), 60)
     assert "Did without: CUDA graphs." in launch.summary(job.status)
     assert shortfalls.has_fault
 

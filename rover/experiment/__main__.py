@@ -4,8 +4,7 @@ import logging
 import signal
 import sys
 
-import tyro
-
+from rover import flags
 from rover.errors import clear_errors
 from rover.experiment import page
 from rover.experiment.options import Options
@@ -39,7 +38,7 @@ def main() -> None:
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, _stop)
     with clear_errors():
-        options = tyro.cli(Options)
+        options = flags.parse(Options)
         table = experiment(options)
     print(f"Wrote {options.output / TABLE_NAME} and {options.output / PAGE_NAME}\n\n{table}")
     sys.exit(any(entry.failures for entry in table.entries))

@@ -5,6 +5,8 @@ from pathlib import Path
 
 import tyro
 
+from rover import measure
+
 DEFAULT_TICKS = 5e7  # past the point at which train.py reports a run that has learned nothing
 
 
@@ -22,10 +24,10 @@ class Options:
     """The budget of each run in wall time, for changes that alter speed. Keep the machine idle."""
     seeds: tuple[int, ...] = (1, 2, 3, 4, 5)
     """Each variant is trained once on each. Three show only large differences."""
-    trials: int = 2048
-    """Worlds that every policy is scored on."""
-    splits: tuple[str, ...] = ("train",)
-    """What to score on. The first picks the winner. A fold needs --common="--leave-out fold-a"."""
+    trials: int = 1024
+    """Worlds of each split that every policy is scored on."""
+    splits: tuple[str, ...] = ("train", measure.NEW_TO_REPORT)
+    """What to score on, beside every pool of --mix. All but train count as new biomes."""
     common: str = ""
     """Flags for every variant. A variant's own override them."""
     start: Path | None = None

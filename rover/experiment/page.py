@@ -8,14 +8,18 @@ import jinja2
 import numpy as np
 from numpy.typing import NDArray
 
-from rover.experiment.table import HEADINGS, Table
+from rover.experiment.table import Table
 from rover.plotting import embed, own_settings
 from rover.training.run.logger import METRICS_NAME, read_metrics
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-PANELS = {"score": "Training trials (sampled actions)", "argmax_score": "Export checks (argmax)"}
+PANELS = {
+    "score": "Training trials (sampled actions)",
+    "argmax_score": "Export checks: known biomes",
+    "overall_score": "Export checks: overall",
+}
 LINE_STYLES = ("-", "--", ":", "-.")
 LONGEST_LABEL = 80
 
@@ -26,7 +30,7 @@ def render(table: Table) -> str:
         warnings.filterwarnings("ignore", "Glyph")  # the table shows a name that the font cannot
         picture = embed(curves(table))
     page = jinja2.Template(template, autoescape=True)
-    return str(page.render(table=table, headings=HEADINGS, picture=picture))
+    return str(page.render(table=table, picture=picture))
 
 
 @own_settings()
@@ -37,7 +41,7 @@ def curves(table: Table) -> "Figure":
 
     (unit,) = table.plan.options.budget
     figure = Figure(figsize=(10, 4.2 + 0.12 * len(table.entries)), layout="constrained")
-    panels, handles = figure.subplots(1, 2, sharex=True, sharey=True), []
+    panels, handles = figure.subplots(1, len(PANELS), sharex=True, sharey=True), []
     for index, entry in enumerate(table.entries):
         style: dict[str, Any] = {"color": f"C{index % 10}", "ls": LINE_STYLES[index // 10 % 4]}
         handles.append(Line2D([], [], linewidth=2, **style))

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from rover import contest, rules
+from rover import contest, measure, rules
 from rover.courses import Courses, SimulatorName, choose_simulator
 from rover.errors import RoverError, require_between
 from rover.experiment import commands, variants
@@ -45,6 +45,8 @@ class Plan:
     at_once: int
     sources: Sources
     scorer: str  # a digest of the code that scores
+    mix: dict[str, float]  # the pools of all variants
+    shares: dict[str, float]  # the splits to score on, and the weight of each in the verdict
 
 
 def make_plan(options: Options) -> Plan:
@@ -54,7 +56,9 @@ def make_plan(options: Options) -> Plan:
     asked = variants.requests(options, common, start)
     simulator = choose_simulator(common[1].get("simulator"))
     for split in options.splits:
-        _check_split(Courses(simulator, split))
+        _check_split(
+            Courses(simulator, split) if split == "unseen" else measure.courses(split, simulator)
+        )
 
     sources = Sources()
     shared = {
@@ -74,6 +78,7 @@ def make_plan(options: Options) -> Plan:
                 continue
             settings = _placed(request.source, gpu, max(1, cores // at_once))
             values = recipe.values_of(settings)
+            values |= {name: getattr(settings, name) for name in recipe.PLACE}
             values = {name: values[name] for name in values if name not in variants.RESERVED}
             init = None if start else _init_digest(settings, sources)
             identity = shared | {"settings": values, "init": init}
@@ -82,7 +87,28 @@ def make_plan(options: Options) -> Plan:
     widest = max((one.settings.workers or 1 for one in found if not one.kept), default=1)
     at_once = options.at_once or max(1, min(at_once, cores // widest))
     scorer = digest(sources.of_script("evaluate.py"))
-    return Plan(options, found, simulator, start, at_once, sources, scorer)
+    mix = measure.playable(measure.joint_mix(*(one.settings.mix for one in found)))
+    return Plan(
+        options,
+        found,
+        simulator,
+        start,
+        at_once,
+        sources,
+        scorer,
+        mix,
+        _shares(options.splits, mix),
+    )
+
+
+def _shares(splits: tuple[str, ...], mix: dict[str, float]) -> dict[str, float]:
+    """The measure's, where the splits that are neither known nor mixed in share the new biomes'."""
+    shares = measure.shares(mix)
+    new_share, new = shares.pop(measure.NEW_TO_REPORT), [one for one in splits if one not in shares]
+    known = {"train": shares.pop("train")}
+    return (
+        (known if "train" in splits else {}) | {one: new_share / len(new) for one in new} | shares
+    )
 
 
 def outdated(variant: Variant) -> Iterator[tuple[Path, str]]:
@@ -151,7 +177,7 @@ def _kept(request: Request, folder: Path, shared: dict[str, Any]) -> Variant:
         raise RoverError(f"{folder} had the budget {identity['budget']}, not {shared['budget']}")
     if identity["start"] != shared["start"]:
         raise RoverError(f"{folder} was trained from another --start")
-    known = identity["settings"].keys() & recipe.values_of(Settings())  # earlier code may differ
+    known = identity["settings"].keys() & vars(Settings()).keys()  # earlier code may differ
     settings = Settings(**recipe.typed({name: identity["settings"][name] for name in known}))
     return Variant(request.name, request.flags, folder, identity, settings, kept=True)
 

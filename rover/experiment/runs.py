@@ -8,17 +8,14 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
-import numpy as np
-import safetensors.numpy
-
-from rover import rules
+from rover import measure, rules
 from rover.errors import RoverError
 from rover.experiment import commands
 from rover.experiment.plan import Plan, Variant
 from rover.experiment.sources import digest
 from rover.files import staged
 from rover.training import recipe
-from rover.training.run.checkpoint import Checkpoint, checkpoint_path
+from rover.training.run.checkpoint import UNCHANGED, Checkpoint, checkpoint_path
 
 RESULT_NAME, LOG_NAME, REQUEST_NAME = "result.json", "log.txt", "requested.toml"
 SHORTEST_RESUME_SECONDS = 15.0  # with less of a timed budget left, starting up would take it all
@@ -61,25 +58,24 @@ class Run:
 
     def train(self) -> None:
         """Raises if the run fails. One that trains to its end and learns nothing has not failed."""
-        start, log = self.plan.start, self.folder / LOG_NAME
+        log = self.folder / LOG_NAME
         flags = ["--resume"] if (resumed := self._is_resumable()) else self._begin()
         settings = self.variant.settings
         flags += ["--workers", str(settings.workers), "--device", settings.device]
         learned_nothing = False
         try:
-            commands.train(self.folder, *flags, "--precision", settings.precision, log=log)
+            commands.train(self.folder, *flags, f"--fuse={settings.fuse}", log=log)
         except RoverError as error:
             if not (learned_nothing := "learned nothing in" in str(error)):
                 raise
         if (saved := self._checkpoint()) is None or not saved.finished:
             raise RoverError("it was stopped, or ran out of time, before its last export")
-        policy = self._policy()
-        exported = safetensors.numpy.load(policy)["actor.weight"]
-        machines = set(re.findall(r"Training on (\S+) with (\d+) core", log.read_text("latin-1")))
+        policy, text = self._policy(), log.read_text("latin-1")
+        machines = set(re.findall(r"Training on (\S+) with (\d+) core", text))
         notes = {
             "never learned": learned_nothing,
             "was not shown to beat its first weights": not (saved.proven or learned_nothing),
-            "never beat its start": start and np.array_equal(exported, start.state["actor.weight"]),
+            "never beat its start": UNCHANGED in text and saved.proven and not resumed,
             "fell back to other hardware": machines - {(settings.device, str(settings.workers))},
             "was resumed": resumed,
         }
@@ -87,9 +83,10 @@ class Run:
         self._record(Result(digest(policy), saved.ticks - self._fresh().ticks, noted))
 
     def score(self) -> None:
-        for split in self.plan.options.splits:
+        for split in self.plan.shares:
             if (result := self.result()) and self.scores(split) is None:
-                flags = ("--split", split, "--simulator", self.plan.simulator)
+                simulator = measure.courses(split, self.plan.simulator).simulator
+                flags = ("--split", split, "--simulator", simulator)
                 trials, log = self.plan.options.trials, self.folder / LOG_NAME
                 scores = commands.evaluate(self.folder, trials, *flags, log=log)["scores"]
                 self._record(replace(result, scores=result.scores | {self._key(split): scores}))
@@ -113,7 +110,7 @@ class Run:
         """Only one that this run has written: not the start's, or one with other settings."""
         with suppress(RoverError, OSError):
             saved, fresh = Checkpoint.load(checkpoint_path(self.folder)), self._fresh()
-            if saved.settings == fresh.settings and saved.ticks > fresh.ticks:
+            if saved.has_settings(fresh.settings) and saved.ticks > fresh.ticks:
                 return saved
         return None
 

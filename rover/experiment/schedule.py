@@ -37,9 +37,7 @@ def carry_out(plan: Plan) -> dict[Path, str]:
         if untrained and plan.options.seconds:  # or the first run would pay for it
             isolated(_compile_kernels, math.inf)
         failures = _each(plan, Run.train, "trained", untrained, plan.at_once)
-        unscored = [
-            run for run in runs if run.result() and not all(map(run.scores, plan.options.splits))
-        ]
+        unscored = [run for run in runs if run.result() and not all(map(run.scores, plan.shares))]
         return failures | _each(plan, Run.score, "scored", unscored, min(plan.at_once, SCORERS))
 
 

@@ -9,11 +9,12 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from rover import measure
 from rover.experiment.plan import Plan, Variant
 from rover.experiment.runs import LOG_NAME, Result, Run
 from rover.statistics import MOST_SEEDS, Comparison
 
-HEADINGS = ("variant", "ticks", "metres", "difference", "95% interval", "verdict", "by seed")
+HEADINGS = ("overall", "difference", "95% interval", "verdict", "by seed")
 
 
 @dataclass(frozen=True)
@@ -24,11 +25,12 @@ class Entry:
     results: dict[int, Result]  # by seed
     folders: list[Path]
     scores: dict[str, NDArray[np.float64]]  # [seeds, worlds] for each split
+    overall: NDArray[np.float64]
     failures: list[str]
 
     @classmethod
     def of(cls, plan: Plan, variant: Variant, causes: dict[Path, str]) -> "Entry":
-        splits, results, runs, failures = plan.options.splits, {}, [], []
+        splits, results, runs, failures = plan.shares, {}, [], []
         for run in (Run(plan, variant, seed) for seed in plan.options.seeds):
             if (result := run.result()) and all(map(run.scores, splits)):
                 results[run.seed] = result
@@ -37,7 +39,8 @@ class Entry:
                 cause = causes.get(run.folder, "its files were changed")
                 failures.append(f"{run} FAILED: {cause} (see {run.folder / LOG_NAME})")
         scores = {split: np.array([run.scores(split) for run in runs]) for split in splits}
-        return cls(variant, results, [run.folder for run in runs], scores, failures)
+        overall = measure.overall(plan.shares, scores)
+        return cls(variant, results, [run.folder for run in runs], scores, overall, failures)
 
 
 class Table:
@@ -45,15 +48,13 @@ class Table:
         self.plan = plan
         self.entries = [Entry.of(plan, variant, failures) for variant in plan.variants]
         self._base, self._others = self.entries[0], self.entries[1:]
-        self._comparisons = len(self._others) * len(plan.options.splits)
+        self.headings = ("variant", "ticks", *plan.shares, *HEADINGS)
 
     def __str__(self) -> str:
-        blocks = ["\n".join(self.setting())]
-        for split in self.plan.options.splits:
-            rows = [HEADINGS, *self.rows(split)]
-            widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-            lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
-            blocks.append("\n".join([self.title(split), *lines]))
+        rows = [self.headings, *self.rows()]
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+        blocks = ["\n".join(self.setting()), "\n".join([self.title(), *lines])]
         blocks += ["\n".join(self.notes()), "\n".join(self.conclusion())]
         return "\n\n".join(filter(None, blocks))
 
@@ -68,29 +69,33 @@ class Table:
             machine = f"{workers} worker{'s' * (workers != 1)} on {device}"
             yield f"{variant.name}: {variant.flags or 'no flags'}; {machine}; {variant.folder}"
 
-    def title(self, split: str) -> str:
-        return f"{self.plan.simulator} simulator, {split}: {self.plan.options.trials:,} worlds"
+    def title(self) -> str:
+        plan, total = self.plan, sum(self.plan.shares.values()) or 1
+        parts = (
+            f"{share / total:.0%} {split} ({measure.courses(split, plan.simulator).simulator})"
+            for split, share in plan.shares.items()
+        )
+        return f"Metres on {plan.options.trials:,} worlds a split. Overall is {', '.join(parts)}"
 
-    def rows(self, split: str) -> Iterator[tuple[str, ...]]:
+    def rows(self) -> Iterator[tuple[str, ...]]:
         for entry in self.entries:
             if not entry.results:
-                yield entry.variant.name, "", "", "", "", "every run failed", ""
+                yield entry.variant.name, *[""] * (len(self.headings) - 3), "every run failed", ""
                 continue
-            means = dict(zip(entry.results, entry.scores[split].mean(1), strict=True))
+            means = dict(zip(entry.results, entry.overall.mean(1), strict=True))
             ticks = np.mean([result.ticks for result in entry.results.values()])
             difference = interval = ""
-            if comparison := self._compare(entry, split):
+            if comparison := self._compare(entry):
                 difference = f"{comparison.difference:+.1f}"
                 if comparison.interval:
                     interval = "{:+.1f} to {:+.1f}".format(*comparison.interval)
             yield (
                 entry.variant.name,
                 f"{ticks / 1e6:,.1f}M",
-                f"{entry.scores[split].mean():.1f}",
+                *(f"{scores.mean():.1f}" for scores in (*entry.scores.values(), entry.overall)),
                 difference,
                 interval,
-                self._verdict(entry, split)
-                + f" ({len(entry.failures)} failed)" * bool(entry.failures),
+                self._verdict(entry) + f" ({len(entry.failures)} failed)" * bool(entry.failures),
                 " ".join(
                     f"{means[seed]:.1f}" if seed in means else "failed"
                     for seed in self.plan.options.seeds
@@ -98,8 +103,10 @@ class Table:
             )
 
     def notes(self) -> Iterator[str]:
-        if self._comparisons > 1:
-            yield f"The {self._comparisons} intervals are widened to hold together with 95%."
+        if self.plan.mix.get("novel-open"):
+            yield "A variant trains on novel-open, so scores there say nothing about new biomes."
+        if len(self._others) > 1:
+            yield f"The {len(self._others)} intervals are widened to hold together with 95%."
         for entry in self.entries:
             yield from entry.failures
             seeds = defaultdict(list)
@@ -111,17 +118,18 @@ class Table:
 
     def conclusion(self) -> Iterator[str]:
         """Names the best of the variants that are shown to beat the base, or else the base."""
-        first, base = self.plan.options.splits[0], self._base.variant.name
+        base = self._base.variant.name
         if not self._base.results:
             yield f"There is no winner, since every run of {base} failed."
             return
-        better = [entry for entry in self._others if self._can_win(entry)]
-        winner = max(better, key=lambda entry: entry.scores[first].mean(), default=self._base)
+        better = [entry for entry in self._others if self._verdict(entry) == "better"]
+        better = [entry for entry in better if not entry.failures]
+        winner = max(better, key=lambda entry: entry.overall.mean(), default=self._base)
         variant = winner.variant
         if better:
             yield f"{variant.name} wins: it has the best mean of those shown to beat {base}."
         else:
-            yield f"{base} stands: nothing beats it on {first} with no loss or failed run."
+            yield f"{base} stands: nothing is shown to beat it, with no failed run."
         if variant.kept:
             yield "Its runs were kept from before: restore their code before you submit."
         for name in ("init", "leave_out"):
@@ -129,22 +137,21 @@ class Table:
                 yield f"Its recipe sets {name}, which is for home use: take that out of a copy."
         yield shlex.join(["./run", "submit", "--recipe", str(winner.folders[0])])
 
-    def _compare(self, entry: Entry, split: str) -> Comparison | None:
+    def _compare(self, entry: Entry) -> Comparison | None:
         if entry is self._base or not (entry.results and self._base.results):
             return None
-        return Comparison.of(self._base.scores[split], entry.scores[split], self._comparisons)
+        return Comparison.of(self._base.overall, entry.overall, len(self._others))
 
-    def _can_win(self, entry: Entry) -> bool:
-        comparisons = [self._compare(entry, split) for split in self.plan.options.splits]
-        verdicts = [comparison and comparison.verdict for comparison in comparisons]
-        return verdicts[0] == "better" and "worse" not in verdicts and not entry.failures
-
-    def _verdict(self, entry: Entry, split: str) -> str:
-        if not (comparison := self._compare(entry, split)):
+    def _verdict(self, entry: Entry) -> str:
+        if not (comparison := self._compare(entry)):
             return "base" if entry is self._base else "cannot tell: the base failed"
+        if comparison.verdict == "better" and "train" in entry.scores:
+            known = (one.scores["train"].mean(0) for one in (self._base, entry))
+            if loss := measure.known_loss(self.plan.mix, *known):
+                return f"too costly: {loss}"
         if comparison.verdict != "cannot tell":
             return comparison.verdict
-        if np.array_equal(entry.scores[split], self._base.scores[split]):
+        if np.array_equal(entry.overall, self._base.overall):
             return "cannot tell: the scores are identical"
         if comparison.interval is None:
             return "cannot tell: needs at least 2 seeds and 2 trials"

@@ -7,11 +7,13 @@ import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from rover import rules
 from rover.errors import RoverError
 from rover.experiment.options import Options
+from rover.flags import at_home
 from rover.training import recipe
 from rover.training.recipe import Values
 from rover.training.run.checkpoint import Checkpoint
@@ -27,6 +29,7 @@ RESERVED = {
     "ticks": "--ticks",
     "resume": "--start",
     "evaluate": "--splits",
+    "rehearse": "",
 }
 
 
@@ -43,22 +46,20 @@ def requests(
     options: Options, common: tuple[Values, Values], start: Checkpoint | None
 ) -> list[Request]:
     """The base comes first."""
-    inherited = recipe.typed(start.settings) if start else {}
     common_recipe, common_flags = common
+    resolve = partial(recipe.resumed, start.settings) if start else recipe.resolve
     found = []
-    for name, flags in _named(options).items():
+    for name, (flags, point) in _named(options).items():
         if flags.startswith("@"):
-            found.append(Request(name, flags, Path(flags[1:]).expanduser()))
+            found.append(Request(name, flags, at_home(flags[1:])))
             continue
         own_recipe, own_flags = layers(label := f"variant {name!r}", flags)
+        point_recipe, point_flags = layers(label, point)
         with blamed_on(label):
-            settings = recipe.resolve(
-                inherited, common_recipe, own_recipe, common_flags, own_flags, options.budget
-            )
+            recipes = (common_recipe, own_recipe, point_recipe)
+            settings = resolve(*recipes, common_flags, own_flags, point_flags, options.budget)
             settings.require_whole_segments(rules.TRIAL_TICKS)
-            if start and "init" in own_flags | common_flags:
-                raise RoverError("--init and --start both give the first weights: choose one")
-        found.append(Request(name, flags, settings))
+        found.append(Request(name, f"{flags} {point}".strip(), settings))
     return found
 
 
@@ -72,9 +73,8 @@ def layers(label: str, flags: str) -> tuple[Values, Values]:
         except SystemExit as error:  # the parser has said what is wrong with them
             raise RoverError(f"train.py cannot train with the flags {flags!r}") from error
         for name in given.keys() & RESERVED:
-            raise RoverError(
-                f"--{name} is not a variant's to set: give the experiment {RESERVED[name]}"
-            )
+            advice = f": give the experiment {RESERVED[name]}" * bool(RESERVED[name])
+            raise RoverError(f"--{name} is not a variant's to set{advice}")
     if left_out := [name for name in ("seed", *recipe.MACHINE) if name in from_recipe]:
         log.info("%s: leaving out the recipe's %s.", label, ", ".join(left_out))
     return {name: value for name, value in from_recipe.items() if name not in left_out}, given
@@ -88,16 +88,19 @@ def blamed_on(label: str) -> Iterator[None]:
         raise RoverError(f"{label}: {error}") from error
 
 
-def _named(options: Options) -> dict[str, str]:
-    """Each variant's flags, by its name."""
+def _named(options: Options) -> dict[str, tuple[str, str]]:
+    """Each variant's flags, and those of its point of the grid, by its name."""
     if not (options.variants or options.grid):
         raise RoverError('give variants, such as base= "patient=--gamma 0.99", or a --grid')
     pairs = [_split(text, "a variant is NAME=FLAGS") for text in options.variants or ["base="]]
-    pairs += itertools.islice(_grid(options.grid, pairs[0][1]), MOST_VARIANTS)
-    if len(pairs) > MOST_VARIANTS:
+    shared = "" if pairs[0][1].startswith("@") else pairs[0][1]
+    points = itertools.islice(_grid(options.grid), MOST_VARIANTS)
+    asked = [(name, flags, "") for name, flags in pairs]
+    asked += [(name, shared, point) for name, point in points]
+    if len(asked) > MOST_VARIANTS:
         raise RoverError(f"an experiment has at most {MOST_VARIANTS} variants")
-    named: dict[str, str] = {}
-    for name, flags in pairs:
+    named: dict[str, tuple[str, str]] = {}
+    for name, flags, point in asked:
         if not (name.isprintable() and re.fullmatch(r"[^-./ ][^/]*", name)):
             raise RoverError(
                 f"{name!r} cannot name a variant's folder: use printable characters other than /, "
@@ -107,22 +110,21 @@ def _named(options: Options) -> dict[str, str]:
             raise RoverError(f"the name {name[:20]}... is longer than {LONGEST_NAME} bytes")
         if name in named:
             raise RoverError(f"two variants are named {name!r}")
-        named[name] = flags
+        named[name] = flags, point
     return named
 
 
-def _grid(axes: tuple[str, ...], base_flags: str) -> Iterator[tuple[str, str]]:
+def _grid(axes: tuple[str, ...]) -> Iterator[tuple[str, str]]:
     choices = {}
     for axis in axes:
         setting, values = _split(axis, "--grid takes SETTING=A,B,...")
         if (setting := setting.replace("_", "-")) in choices:
             raise RoverError(f"--grid names {setting} twice")
         choices[setting] = [(setting, value.strip()) for value in values.split(",")]
-    shared = "" if base_flags.startswith("@") else base_flags
     for point in itertools.product(*choices.values()) if axes else ():
         name = ",".join(f"{setting}={value}" for setting, value in point)
         flags = " ".join(f"--{setting} {value}" for setting, value in point)
-        yield re.sub(r"[/\s]", "_", name), f"{shared} {flags}".strip()
+        yield re.sub(r"[/\s]", "_", name), flags
 
 
 def _split(text: str, form: str) -> tuple[str, str]:

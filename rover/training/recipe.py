@@ -3,9 +3,9 @@
 A recipe is a TOML file with the names of `Settings`. Nothing here loads torch.
 """
 
+import logging
 import math
 import os
-import sys
 import tomllib
 import types
 import typing
@@ -15,12 +15,13 @@ from pathlib import Path
 from typing import Any, Literal
 
 import tomli_w
-import tyro
 
+from rover import flags
 from rover.errors import RoverError, clear_errors, nearest
 from rover.files import policy_file
 from rover.training.settings import Settings
 
+log = logging.getLogger(__name__)
 Values = dict[str, Any]
 RECIPE_NAME = "recipe.toml"
 # `./run submit --recipe` packs one here, and it then stands in for the defaults.
@@ -28,18 +29,21 @@ SUBMITTED = Path(__file__).parents[2] / "submitted.toml"
 MAX_BYTES = 2**16
 ACTIONS = ("resume", "recipe", "evaluate", "rehearse")  # things to do once, which no recipe holds
 BUDGET = ("seconds", "ticks")
-MACHINE = (*BUDGET, "output", "device", "workers", "fuse", "simulator")
+PLACE = ("output", "device", "workers", "fuse")  # of one start on one machine: flags only
+MACHINE = (*BUDGET, *PLACE, "simulator")  # what the platform decides for itself
 _HINTS = typing.get_type_hints(Settings)
 _KINDS = {float: "a number", int: "a whole number", str: "text in quotes", Path: "a path in quotes"}
 
 
 def requested(arguments: Sequence[str] | None = None) -> list[Values]:
     """What the command line asks for: its recipe's values, and then its flags'."""
-    arguments = sys.argv[1:] if arguments is None else arguments
-    parsed = asdict(tyro.cli(Settings, args=arguments))
-    flags = {word[2:].partition("=")[0].replace("-", "_") for word in arguments if word[:2] == "--"}
-    given = {name: value for name, value in parsed.items() if {name, f"no_{name}"} & flags}
-    return [read(parsed["recipe"]) if parsed["recipe"] else {}, given]
+    parsed, names = flags.parse_given(Settings, arguments)
+    given = {name: getattr(parsed, name) for name in names}
+    if given.get("slots") or given.get("minibatches"):
+        given.setdefault("batch_for", None)
+    if parsed.fuse and parsed.device == "cpu":
+        raise RoverError("--fuse compiles for a GPU, so --device cpu would not use it")
+    return [read(parsed.recipe) if parsed.recipe else {}, given]
 
 
 def resolve(*layers: Mapping[str, Any]) -> Settings:
@@ -67,7 +71,7 @@ def values_of(settings: Settings) -> Values:
     return {
         name: str(value.absolute()) if isinstance(value, Path) else value
         for name, value in asdict(settings).items()
-        if name not in ACTIONS
+        if name not in (*ACTIONS, *PLACE)
     }
 
 
@@ -94,6 +98,8 @@ def read(path: Path) -> Values:
         if (size := path.stat().st_size) > MAX_BYTES:
             raise RoverError(f"a recipe has at most {MAX_BYTES:,} bytes, and this has {size:,}")
         values = typed(tomllib.loads(path.read_text("utf-8-sig")))
+        if left_out := [f"{name} = {values.pop(name)}" for name in PLACE if name in values]:
+            log.info("%s: leaving out %s, which only flags can set.", path, ", ".join(left_out))
         replace(Settings(), **values).validate()
     except UnicodeDecodeError as error:
         raise RoverError(f"{path} is not UTF-8 text: save it as UTF-8") from error
@@ -102,6 +108,14 @@ def read(path: Path) -> Values:
     except RoverError as error:
         raise RoverError(f"{path}: {error}") from error
     return values
+
+
+def resumed(saved: Mapping[str, Any], *layers: Mapping[str, Any]) -> Settings:
+    """A checkpoint's settings, under `layers`."""
+    settings = resolve(before := typed(saved), *layers)
+    if settings.init and settings.init.absolute() != before.get("init"):
+        raise RoverError("--init would not be read: the checkpoint has weights of its own")
+    return settings
 
 
 def typed(plain: Mapping[str, Any]) -> Values:
@@ -137,7 +151,7 @@ def _convert(key: str, value: Any, hint: Any) -> Any:
     if origin in (list, tuple) and isinstance(value, list | tuple):  # in a setting of your own
         return origin(value)
     if type(value) is hint or (hint, type(value)) == (Path, str):
-        return hint(value).expanduser() if hint is Path else value
+        return flags.at_home(value) if hint is Path else value
     if hint in (int, float) and type(value) in (int, float) and abs(value) < 1e300:
         if hint(value) == value or hint is float:
             return hint(value)

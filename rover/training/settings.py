@@ -64,6 +64,8 @@ class Settings:
     """Trials played at once on each core, or on the GPU. None suits the device and the budget."""
     minibatches: int | None = None
     """Optimiser steps per epoch. None sizes it for the device and the budget."""
+    batch_for: OnGpu | None = "nothing"
+    """The two above apply only with this much on the GPU. As flags, they are for this machine."""
     epochs: int = 1
     """Passes over each rollout."""
     segment: int = 30

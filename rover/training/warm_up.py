@@ -8,6 +8,7 @@ from rover.training.fast_gru import FastGRU
 from rover.training.rollout import Rollout
 
 ROLLOUTS = 30  # by then the values have settled, and the batch holds every part of a trial
+SHARE = 0.1  # of the budget, where that is fewer
 RIDGE = 1e-4
 
 

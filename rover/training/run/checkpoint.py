@@ -22,10 +22,10 @@ from rover.training.settings import Settings
 FORMAT, VERSION = "rover-checkpoint", 4
 NAME = "checkpoint.safetensors"
 AVERAGE = "average."  # before the name of each tensor of the averaged network
+ANCHOR = "anchor."  # likewise the best on known biomes, once that is not the exported policy
 STEPS = "optimiser.steps"  # which only a state that has been trained holds
+UNCHANGED = "The export is unchanged by this run"  # in the log
 MAX_BYTES = 64 * 2**20
-# These describe one start on one machine, not the run.
-NOT_SAVED = (*recipe.BUDGET, "output", "workers", "device", "fuse", "precision")
 
 
 class Kept(IntEnum):
@@ -46,7 +46,7 @@ def checkpoint_path(output: Path) -> Path:
 
 def saved_settings(settings: Settings) -> dict[str, Any]:
     values = recipe.values_of(settings)
-    return {name: value for name, value in values.items() if name not in NOT_SAVED}
+    return {name: value for name, value in values.items() if name not in recipe.BUDGET}
 
 
 @dataclass(frozen=True)
@@ -68,6 +68,15 @@ class Checkpoint:
     def averaged(self) -> dict[str, NDArray[Any]]:
         """The state, with the averaged network in the place of the latest."""
         return {name: self.state.get(AVERAGE + name, array) for name, array in self.state.items()}
+
+    @property
+    def recipe_text(self) -> str:
+        """The settings as they were asked for, with the whole run's budget, in TOML."""
+        return recipe.to_toml({"seconds": self.budget, "ticks": self.tick_budget} | self.settings)
+
+    def has_settings(self, settings: dict[str, Any]) -> bool:
+        """Apart from the one that a run fills in."""
+        return self.settings | {"batch_for": None} == settings | {"batch_for": None}
 
     @property
     def budget_left(self) -> dict[str, Any]:

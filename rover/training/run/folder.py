@@ -14,7 +14,7 @@ from rover.errors import RoverError
 from rover.files import require_writable_folder, staged
 from rover.training.recipe import RECIPE_NAME
 from rover.training.run.checkpoint import Kept
-from rover.training.run.job import Job
+from rover.training.run.job import LATEST_NAME, Job
 from rover.training.run.logger import METRICS_NAME, TENSORBOARD_NAME, WriteErrors
 
 log = logging.getLogger(__name__)
@@ -52,7 +52,7 @@ def take_over(job: Job, errors: WriteErrors) -> None:
                 _set_aside(job)
         job.status.owns_folder = True
         with errors.reported(path := job.settings.output / RECIPE_NAME), staged(path) as draft:
-            draft.write_text(job.recipe, "utf-8", "replace")
+            draft.write_text(job.start.recipe_text, "utf-8", "replace")
 
 
 def _set_aside(job: Job) -> None:
@@ -60,7 +60,8 @@ def _set_aside(job: Job) -> None:
     output, policy, checkpoint = job.settings.output, job.policy_path, job.checkpoint_path
     if checkpoint.parent != output and checkpoint.exists():
         checkpoint.replace(checkpoint.with_name(f"earlier-{checkpoint.name}"))
-    paths = [checkpoint, *(output / name for name in (METRICS_NAME, TENSORBOARD_NAME, RECIPE_NAME))]
+    names = (LATEST_NAME, METRICS_NAME, TENSORBOARD_NAME, RECIPE_NAME)
+    paths = [checkpoint, *(output / name for name in names)]
     found = [path for path in paths if path.exists()]
     has_policy = job.status.kept == Kept.EARLIER and policy.exists()
     if not found and not has_policy:

@@ -11,9 +11,10 @@ from rover.errors import RoverError
 from rover.processes import Shared
 from rover.training.envs import Simulators
 from rover.training.run.checkpoint import Checkpoint, checkpoint_path
-from rover.training.settings import Settings
+from rover.training.settings import OnGpu, Settings
 from rover.weights import Policy
 
+LATEST_NAME = "latest.safetensors"
 STOP_SECONDS = 7.0  # after a signal; `docker stop` allows 10
 # Parts that a run can lose, as its last line names them.
 CONTEST, INVENTED = "the contest's simulator", "invented biomes"
@@ -29,6 +30,8 @@ class Status(Shared):
         ("kept", ctypes.c_int),
         ("restarts", ctypes.c_int),
         ("exports", ctypes.c_int),  # times that one was chosen, whether or not the file changed
+        ("replaced", ctypes.c_bool),  # this run has changed the export
+        ("refusal", ctypes.c_char * 1024),  # why the latest candidate was not exported
         ("steady_since", ctypes.c_double),  # when this start had compiled and captured, or 0
         ("stop", ctypes.c_bool),
         ("owns_folder", ctypes.c_bool),  # an earlier run's files have been set aside
@@ -65,7 +68,6 @@ class Rest(NamedTuple):
 @dataclass(frozen=True)
 class Job:
     settings: Settings
-    recipe: str  # the settings as they were asked for, in TOML
     simulators: Simulators
     start: Checkpoint
     best: Policy  # the one to beat
@@ -81,6 +83,15 @@ class Job:
     @property
     def policy_path(self) -> Path:
         return self.settings.output / rules.POLICY_NAME
+
+    @property
+    def latest_path(self) -> Path:
+        return self.settings.output / LATEST_NAME
+
+    @property
+    def on_gpu(self) -> OnGpu:
+        network: OnGpu = "nothing" if self.device == "cpu" else "network"
+        return "everything" if self.simulators.on_gpu else network
 
     @property
     def checkpoint_path(self) -> Path:

@@ -16,17 +16,18 @@ import torch
 
 from agent import Agent
 from rms import RunningMeanStd
-from rover import rules, weights
+from rover import measure, rules, weights
 from rover.errors import RoverError, clear_errors
 from rover.machine import outlive_the_log_reader, reuse_freed_memory, usable_cores
 from rover.processes import STOP_SIGNALS, USER_SIGNALS, handle
 from rover.shortfalls import shortfalls
+from rover.simulator import Spec
 from rover.training import distributed, recipe
 from rover.training.envs import Simulators
-from rover.training.priors import initialise
 from rover.training.run import folder, probes
 from rover.training.run.budget import should_fuse
 from rover.training.run.checkpoint import (
+    UNCHANGED,
     Checkpoint,
     Kept,
     checkpoint_path,
@@ -42,10 +43,11 @@ from rover.weights import Policy
 
 log = logging.getLogger(__name__)
 Train = Callable[[Settings, Run], None]
+FirstNetwork = Callable[[Spec, Settings], tuple[Agent, RunningMeanStd]]
 TICKS_TO_LEARN = 30_000_000  # the default recipe beats its first weights well before these
 
 
-def launch(train: Train, started: float) -> None:
+def launch(train: Train, first: FirstNetwork, started: float) -> None:
     """Run `train` on every worker. `started` is when the process began, on the monotonic clock."""
     outlive_the_log_reader()
     reuse_freed_memory()
@@ -54,9 +56,10 @@ def launch(train: Train, started: float) -> None:
     status.deadline = math.inf
     handle(STOP_SIGNALS, status.ask_to_stop)
     with clear_errors():
-        job = _train(train, status, started)
+        job = _train(train, first, status, started)
         if distributed.rank() == 0:
             distributed.leave()
+            explain_export(job)
             with _summed_up(status):
                 require_success(job)
             log.info("Policy: %s. %s", job.policy_path, summary(status))
@@ -65,6 +68,16 @@ def launch(train: Train, started: float) -> None:
                 words = (script, job.policy_path.absolute(), "--simulator", job.simulators.name)
                 os.execv(sys.executable, [sys.executable, *map(str, words)])
         distributed.leave()
+
+
+def explain_export(job: Job) -> None:
+    """Say so if the export lacks the end of this run's training, or all of it."""
+    status = job.status
+    if status.ticks > job.start.ticks and (status.refusal or not status.replaced):
+        what = "The export is an earlier policy" if status.replaced else UNCHANGED
+        why = status.refusal.decode(errors="replace") or "it was never compared"
+        where = f", {job.latest_path}," * job.latest_path.exists()
+        log.warning("%s. The latest policy%s did not replace it: %s.", what, where, why)
 
 
 def summary(status: Status) -> str:
@@ -81,7 +94,7 @@ def _summed_up(status: Status) -> Iterator[None]:
         raise RoverError(f"{' '.join(str(error).splitlines())}. {summary(status)}") from error
 
 
-def _train(train: Train, status: Status, started: float) -> Job:
+def _train(train: Train, first: FirstNetwork, status: Status, started: float) -> Job:
     if under_torchrun := "TORCHELASTIC_RUN_ID" in os.environ:
         distributed.join_under_torchrun()
     settings, resumed = distributed.from_leader(read_settings)
@@ -101,10 +114,11 @@ def _train(train: Train, status: Status, started: float) -> Job:
 
     with ExitStack() as exits:
         if distributed.rank() == 0:
+            measure.playable(settings.mix)
             exits.enter_context(folder.claimed(settings.output))
         simulators, shows_energy = probes.find_simulator(settings, cancelled)
         log.info("Simulator: %s", simulators.name)
-        job = new_job(settings, simulators, status, started, resumed)
+        job = new_job(settings, first, simulators, status, started, resumed)
         if settings.energy_price and not shows_energy:
             log.warning("This simulator's reward does not show the energy spent, so it is free.")
             shortfalls.note("the price of energy", "the reward does not show it", fault=False)
@@ -122,6 +136,8 @@ def _train(train: Train, status: Status, started: float) -> Job:
             device, simulators = probes.choose_device(settings, simulators, cores, cancelled)
             choices = plans(device, cores, simulators, should_fuse(settings))
             go = partial(supervise, partial(work_once, train), choices=choices)
+            job = replace(job, device=device, simulators=simulators)
+        job = with_batch_placed(job)
         if settings.rehearse:
             start_the_clock(now := time.monotonic())
             job = replace(job, origin=now - job.start.seconds)
@@ -130,9 +146,20 @@ def _train(train: Train, status: Status, started: float) -> Job:
     return job
 
 
+def with_batch_placed(job: Job) -> Job:
+    """Record which plan the batch sizes are for, so that no other is given them."""
+    settings, place = job.settings, {"batch_for": job.settings.batch_for or job.on_gpu}
+    if (settings.slots or settings.minibatches) and place["batch_for"] != job.on_gpu:
+        log.info("Leaving out the batch sizes, which are for %s on the GPU.", settings.batch_for)
+    start = replace(job.start, settings=job.start.settings | place)
+    return replace(job, settings=replace(settings, batch_for=place["batch_for"]), start=start)
+
+
 def work_once(train: Train, job: Job) -> Rest | None:
-    run = Run(job)
-    train(job.settings, run)
+    run, settings = Run(job), job.settings
+    if settings.batch_for not in (None, job.on_gpu):
+        settings = replace(settings, slots=None, minibatches=None)
+    train(settings, run)
     return run.close()
 
 
@@ -150,7 +177,7 @@ def read_settings(arguments: Sequence[str] | None = None) -> tuple[Settings, Che
     path = checkpoint_path(settings.output)
     if distributed.restarts_by_torchrun() and path.exists():
         saved = Checkpoint.load(path)
-        own = settings.resume or saved.settings == saved_settings(settings)
+        own = settings.resume or saved.has_settings(saved_settings(settings))
         if own and not saved.finished:  # otherwise the failure came before this run's first one
             layers.append({"resume": True, **saved.budget_left})
     if not recipe.resolve(*layers).resume:
@@ -160,11 +187,12 @@ def read_settings(arguments: Sequence[str] | None = None) -> tuple[Settings, Che
         raise RoverError(
             f"the run in {settings.output} has finished: give --seconds or --ticks to extend it"
         )
-    return recipe.resolve(recipe.typed(saved.settings) | saved.budget_left, *layers), saved
+    return recipe.resumed(saved.settings, saved.budget_left, *layers), saved
 
 
 def new_job(
     settings: Settings,
+    first: FirstNetwork,
     simulators: Simulators,
     status: Status,
     started: float,
@@ -173,15 +201,10 @@ def new_job(
     """Check the settings against the simulator, and find the state to start from."""
     spec = simulators.spec
     settings.require_whole_segments(spec.trial_ticks)
-    first = Policy(Agent(spec.obs_dim, spec.action_dim), RunningMeanStd(spec.obs_dim))
-    initialise(first.agent, spec.macros, settings.seed)
     if resumed:
-        for name, shape in rules.tensor_shapes(spec.obs_dim, spec.action_dim).items():
-            if (found := getattr(resumed.state.get(name), "shape", "absent")) != shape:
-                raise RoverError(
-                    f"the checkpoint does not fit the {simulators.name} simulator: "
-                    f"{name} is {found}, not {shape}"
-                )
+        shapes = rules.tensor_shapes(spec.obs_dim, spec.action_dim)
+        complaint = f"the checkpoint does not fit the {simulators.name} simulator"
+        weights.require_shapes(resumed.state, shapes, complaint)
         start = resumed
     elif settings.init:
         read = partial(weights.read, settings.init, spec.obs_dim, spec.action_dim)
@@ -190,10 +213,8 @@ def new_job(
     else:
         start = Checkpoint({}, {})
     start = start.extended(settings)
-    whole = {"seconds": start.budget or math.inf, "ticks": start.tick_budget}
-    text = recipe.to_toml(recipe.values_of(settings) | whole)
-    best = Policy.of(start.averaged) if start.proven else first.snapshot()
-    return Job(settings, text, simulators, start, best, status, started - start.seconds)
+    best = Policy.of(start.averaged) if start.proven else Policy(*first(spec, settings)).snapshot()
+    return Job(settings, simulators, start, best, status, started - start.seconds)
 
 
 def open_output(job: Job) -> weights.Arrays:
@@ -244,11 +265,13 @@ def require_success(job: Job) -> None:
 
 def _share_of_this_rank(job: Job, cancelled: probes.Cancelled) -> Job:
     """Under torchrun. Replicas stay identical only on one kind of device and with equal batches."""
-    device, gpus = job.settings.device, probes.count_gpus(cancelled)
+    device, gpus = job.settings.device, probes.count_gpus(job.settings, cancelled)
     cores = job.settings.workers or usable_cores() // int(os.environ["LOCAL_WORLD_SIZE"])
     (everyone,) = distributed.gather(torch.tensor([gpus * (device != "cpu"), max(1, cores)]))
     all_have_gpus, cores = everyone.amin(0).tolist()
     if not all_have_gpus:
+        if (job.settings.workers or 1) > 1:
+            raise RoverError("--workers would not be used: give torchrun --nproc-per-node instead")
         return job
     own = device if ":" in device else f"cuda:{int(os.environ['LOCAL_RANK']) % gpus}"
     sound = probes.simulates_on(own, job.simulators, cores, cancelled)

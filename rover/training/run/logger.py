@@ -1,9 +1,9 @@
 """What a run tells its user: `metrics.jsonl`, TensorBoard curves, and a progress bar or a log."""
 
-import importlib.util
 import json
 import logging
 import math
+import textwrap
 import time
 from collections import defaultdict
 from collections.abc import Iterator
@@ -69,19 +69,21 @@ class Logger:
         self, output: Path, simulator: str, start: Checkpoint, errors: WriteErrors
     ) -> None:
         self._output, self._simulator, self._errors = output, simulator, errors
-        self._path = output / METRICS_NAME
+        self._path, self._recipe = output / METRICS_NAME, start.recipe_text
         self._written = self._logged = (start.seconds, start.ticks)
         self._sums: dict[str, list[float]] = defaultdict(lambda: [0.0, 0.0])
         self._phases: dict[str, float] = defaultdict(float)
         self._due, self._log_due, self._score = 0.0, 1 / PLAIN_LINES, math.nan
-        self._exits, self._tensorboard = ExitStack(), None
+        self._exits = ExitStack()
+        self._tensorboard: Any = None
         self._bar: tqdm[Any] | None = None
 
-    def add(self, count: float = 1.0, **totals: float) -> None:
+    def add(self, count: float = 1.0, /, **totals: float) -> None:
         """Note `count` samples of each named quantity, by their total."""
         for name, total in totals.items():
-            self._sums[name][0] += total
-            self._sums[name][1] += count
+            finite = math.isfinite(total)
+            self._sums[name][0] += total if finite else 0.0
+            self._sums[name][1] += count * finite
 
     @contextmanager
     def phase(self, name: str) -> Iterator[None]:
@@ -103,11 +105,11 @@ class Logger:
         self._phases.clear()
         line = {"seconds": round(seconds, 3), "ticks": ticks, "simulator": self._simulator}
         with self._errors.reported(self._path), self._path.open("a") as file:
-            file.write(json.dumps(line | values) + "\n")
+            file.write(json.dumps(line | values | line) + "\n")
         for name, value in values.items():
             if self._tensorboard and value is not None:
                 with suppress(Exception):  # its thread passes on a full disk in several forms
-                    self._tensorboard.add_scalar(name, value, ticks)
+                    self._tensorboard.add_scalar(name, value, ticks, new_style=True)
 
         self._score = values.get("score") or self._score
         self._bar.n = progress
@@ -126,15 +128,14 @@ class Logger:
             kept = [line for line in read_metrics(self._path) if line["ticks"] <= self._written[1]]
             with self._errors.reported(self._path), staged(self._path) as draft:
                 draft.write_text("".join(json.dumps(line) + "\n" for line in kept))
-        if (
-            importlib.util.find_spec("tensorboard")
-            and not Settings(output=self._output).on_platform
-        ):
+        if not Settings(output=self._output).on_platform:
             try:
-                from tensorboard.summary import Writer
+                from torch.utils.tensorboard import SummaryWriter
 
-                self._tensorboard = writer = Writer(str(self._output / TENSORBOARD_NAME))
-                self._exits.callback(writer.close)
+                folder, ticks = str(self._output / TENSORBOARD_NAME), self._written[1]
+                writer = SummaryWriter(folder, purge_step=ticks + 1, flush_secs=2)
+                self._tensorboard = self._exits.enter_context(writer)
+                writer.add_text("settings", textwrap.indent(self._recipe, "    "), ticks)
             except Exception as error:
                 log.warning("Writing no TensorBoard curves: %r", error)
         self._exits.enter_context(logging_redirect_tqdm())

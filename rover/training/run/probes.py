@@ -75,7 +75,7 @@ def find_simulator(settings: Settings, cancelled: Cancelled) -> tuple[Simulators
 
 
 def add_embedded(simulators: Simulators, settings: Settings, cancelled: Cancelled) -> Simulators:
-    """Let embedded worlds join the contest's, if the two agree. Nothing here can fail the run."""
+    """Let embedded worlds join the contest's, if the two agree."""
     if not simulators.open_contest or least_known_share(settings) == 1:
         return simulators
     reason: object = "the budget is too short to compare it with the embedded one"
@@ -83,7 +83,7 @@ def add_embedded(simulators: Simulators, settings: Settings, cancelled: Cancelle
     give_up = time.monotonic() + min(AGREEMENT_SECONDS, seconds / 3)
     compare = partial(agreement.differing_sensors, simulators.open_contest)
     # Twice, since one passing fault should not cost the whole run its invented biomes.
-    for _ in range(2 if seconds >= SHORTEST_MIXED_BUDGET else 0):
+    for _ in range(2 if seconds >= SHORTEST_MIXED_BUDGET or settings.mix else 0):
         try:
             hidden = isolated(compare, give_up - time.monotonic(), cancelled)
         except agreement.Disagreement as error:
@@ -98,25 +98,34 @@ def add_embedded(simulators: Simulators, settings: Settings, cancelled: Cancelle
             return replace(simulators, embedded=True, hidden_sensors=hidden)
         if cancelled() or time.monotonic() > give_up:
             break
+    if any(settings.mix.values()) and not settings.on_platform:
+        raise RoverError(
+            f"--mix cannot be played beside the contest's simulator, since {reason}: "
+            "give --simulator embedded"
+        )
     log.warning("Training on the contest's simulator alone, since %s.", reason)
     shortfalls.note(INVENTED, reason)
     return simulators
 
 
-def count_gpus(cancelled: Cancelled) -> int:
+def count_gpus(settings: Settings, cancelled: Cancelled) -> int:
     """Where NVML is missing, torch starts CUDA to count, and no later fork could use it."""
+    count = 0
     try:
-        return isolated(torch.cuda.device_count, GPU_SECONDS, cancelled)
+        if settings.device != "cpu":
+            count = isolated(torch.cuda.device_count, GPU_SECONDS, cancelled)
     except RoverError as error:
         shortfalls.note(GPU, error)
-        return 0
+    if settings.device.startswith("cuda") and not count and not settings.on_platform:
+        raise RoverError(f"--device {settings.device}: no usable GPU was found")
+    return count
 
 
 def choose_device(
     settings: Settings, simulators: Simulators, cores: int, cancelled: Cancelled
 ) -> tuple[str, Simulators]:
     """The network's device, and the simulators with the embedded one there too if it can be."""
-    if settings.device != "cpu" and count_gpus(cancelled) == 0:
+    if settings.device != "cpu" and count_gpus(settings, cancelled) == 0:
         log.info("No usable GPU was found, so training will use the CPU.")
         shortfalls.note("a GPU", "none was found", fault=False)
         return "cpu", simulators

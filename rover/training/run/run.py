@@ -4,7 +4,7 @@ import logging
 import math
 import time
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import replace
 from typing import Any, SupportsFloat
 
@@ -12,19 +12,18 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from rover import weights, worlds
+from rover import measure, weights, worlds
 from rover.errors import RoverError
+from rover.files import staged
 from rover.processes import heartbeat
 from rover.shortfalls import shortfalls
 from rover.training import distributed, warm_up
 from rover.training.fast_gru import matmul_dtype
-from rover.training.run import folder
+from rover.training.run import branching, folder, selection
 from rover.training.run.budget import Budget
-from rover.training.run.checkpoint import AVERAGE, STEPS, Checkpoint, Kept
+from rover.training.run.checkpoint import ANCHOR, AVERAGE, STEPS, Checkpoint, Kept
 from rover.training.run.job import INVENTED, Job, NotLearning, Rest
 from rover.training.run.logger import Logger, WriteErrors
-from rover.training.run.selection import Judge, is_shown_better
-from rover.training.settings import OnGpu
 from rover.weights import Policy
 
 log = logging.getLogger(__name__)
@@ -41,9 +40,8 @@ class Run:
         self._job, self._status, self._leads = job, job.status, distributed.rank() == 0
         self.simulators, self.cores = job.simulators, job.cores
         self.device = torch.device(job.device)
-        self.policy_path, self.checkpoint_path = job.policy_path, job.checkpoint_path
-        network: OnGpu = "network" if self.device.type == "cuda" else "nothing"
-        self.on_gpu: OnGpu = "everything" if job.simulators.on_gpu else network
+        self.policy_path, self.on_gpu = job.policy_path, job.on_gpu
+        self.expendable = [job.latest_path, job.checkpoint_path]  # on a full disk
         if self.device.type == "cuda":
             torch.cuda.set_device(self.device.index or 0)
         self.fused = job.fused  # whether to use Triton's kernels and torch.compile
@@ -63,11 +61,19 @@ class Run:
         self.nominal_seconds = self._budget.nominal_seconds
         self.progress = distributed.from_leader(self._budget.progress)
         self.finished = self.export_due = self._stopped = self._goes_on = False
-        self._rollouts, self._must_prove = 0, job.must_prove
+        self.warming_up = bool(job.settings.init) and not job.start.state.get(STEPS)
+        self._warm_by = self.progress + warm_up.SHARE * (1 - self.progress)
+        self._rollouts, self._updates, self._must_prove = 0, 0, job.must_prove
         self._verdict: str | None = None
         self._best, self._kept, self._last_score = job.best, Kept(job.status.kept), ""
+        anchor = {
+            name.removeprefix(ANCHOR): array
+            for name, array in job.start.state.items()
+            if name.startswith(ANCHOR)
+        }
+        self._anchor = [Policy.of(anchor)] if anchor else []  # the best on known biomes, if another
         self._next_save = time.monotonic() + CHECKPOINT_SECONDS
-        self._errors, self._judge = WriteErrors(), Judge(job, self._budget.may_compare)
+        self._errors, self._judge = WriteErrors(), selection.Judge(job, self._budget.may_compare)
         self._logger = Logger(job.settings.output, job.simulators.name, job.start, self._errors)
 
     def restore(self, agent: Any, **others: Any) -> None:
@@ -76,26 +82,17 @@ class Run:
         A part is anything with `state_dict` and `load_state_dict`.
         """
         self._parts = {"": agent} | {f"{name}.": part for name, part in others.items()}
-        saved, own = self._job.start.state, self._state()
-        for name, array in own.items():
-            found = getattr(saved.get(name), "shape", "absent")
-            if found != array.shape and self._job.start.ticks and STEPS in saved:
-                raise RoverError(
-                    f"the checkpoint does not fit agent.py on the {self.simulators.name} "
-                    f"simulator: its {name} is {found}, not {array.shape}"
-                )
-        state = _converted(own | saved, self.simulators.trainable)
+        sizes = {name: parameter.numel() for name, parameter in agent.named_parameters()}
+        state = branching.fitted(self._job.start.state, self._state(), sizes)
+        state = _converted(state, self.simulators.trainable)
         for prefix, part in self._parts.items():
             names = part.state_dict()
             part.load_state_dict({name: torch.tensor(state[prefix + name]) for name in names})
         torch.manual_seed(int(self.random.integers(2**63)))
 
-    def log(self, **metrics: SupportsFloat) -> None:
+    def log(self, /, **metrics: SupportsFloat) -> None:
+        """Each reaches metrics.jsonl and TensorBoard, as the mean of its finite values."""
         self._logger.add(**{name: float(value) for name, value in metrics.items()})
-
-    def do_without(self, what: str) -> None:
-        """Name a lost part, such as "CUDA graphs", in the run's last line. It fails a rehearsal."""
-        shortfalls.note(what)
 
     def phase(self, name: str) -> AbstractContextManager[None]:
         return self._logger.phase(name)
@@ -104,8 +101,8 @@ class Run:
         """Count one rollout and the trials that it completed, and decide what comes next."""
         budget = self._budget
         budget.spend(ticks * distributed.world_size())
-        self._rollouts += 1
-        if self._rollouts == FIRST_ROLLOUTS + warm_up.ROLLOUTS * bool(self._job.settings.init):
+        self._rollouts, self._updates = self._rollouts + 1, self._updates + (not self.warming_up)
+        if self._updates == FIRST_ROLLOUTS:
             self._status.steady_since = time.monotonic()
         save_due = time.monotonic() >= self._next_save
         clock = (budget.progress(), budget.is_spent(), budget.closing_due(), save_due)
@@ -113,6 +110,7 @@ class Run:
         (everyone,) = distributed.gather(torch.tensor(np.array(mine, np.float64)))
         self.progress, spent, closing_due, save_due = everyone[0, :4].tolist()
         stops, trials, score, attempt_count = everyone[:, 4:].sum(0).tolist()
+        self.warming_up &= self._rollouts < warm_up.ROLLOUTS and self.progress < self._warm_by
         self._stopped, self.finished = bool(stops), bool(spent or stops)
         if closing_due and not stops:
             self._status.closing = True
@@ -134,12 +132,19 @@ class Run:
         candidate = Policy.of(self.simulators.exportable(policy.arrays()))
         last = self.finished and not self._goes_on
         count = distributed.from_leader(lambda: self._budget.worlds(last))
-        chosen = worlds.draw(worlds.SELECTION, self.random, count)
-        began, policies, judge = heartbeat.beat(), (candidate, self._best), self._judge
+        began, judge = heartbeat.beat(), self._judge
+        chosen = worlds.draw(worlds.SELECTION, self.random, math.ceil(count / len(judge.shares)))
+        moved = not torch.equal(candidate.agent.actor.weight, self._best.agent.actor.weight)
         with self.phase("export"):
-            known, *invented = scores = judge.play(policies, chosen)
+            scores = judge.play((candidate, self._best, *self._anchor), chosen)
             self._budget.note_comparison(count, heartbeat.beat() - began)
-            if better := is_shown_better(*scores):
+            known, refusal = (
+                next(iter(scores.values())),
+                selection.refusal(judge.shares, judge.mix, scores),
+            )
+            if better := not refusal:
+                leads = selection.leads(known[0], known[-1])
+                self._anchor = [] if leads else self._anchor or [self._best]
                 self._best, self._kept = candidate, Kept.PROVEN
             if self.simulators.mixed and self._kept == Kept.PROVEN and not self.finished:
                 self._check_carry_over(judge.carry_over(candidate, known[0], chosen))
@@ -151,24 +156,29 @@ class Run:
             self._last_score = (
                 f" The best policy scored {best_score:.1f} m on {known.shape[1]} worlds."
             )
-        self.log(argmax_score=known[0].mean(), best_score=best_score)
-        if self._leads:
-            self._status.exports += 1
-            self.log(exports=self._status.exports, replaced=better)
-        if invented:
-            self.log(invented_score=invented[0][0].mean())
         if not self._leads:
             return None
+        self._status.exports += 1
+        own = {split: rows[0].mean() for split, rows in scores.items()}
+        names = (
+            "argmax_score",
+            "invented_score",
+            *(f"pool_score/{name}" for name in list(own)[2:]),
+        )
+        self.log(**dict(zip(names, own.values(), strict=False)), best_score=best_score)
+        self.log(overall_score=measure.overall(judge.shares, own), replaced=better)
+        self.log(exports=self._status.exports)
         self._logger.write(self._budget.seconds, self._budget.ticks, self.progress, now=True)
-        if better or (self._status.unsaved and self._kept == Kept.PROVEN):
-            self._status.unsaved = True
-            return self._best
         # With nothing better to lose, any trained weights replace untrained ones.
-        moved = not torch.equal(candidate.agent.actor.weight, self._best.agent.actor.weight)
-        if self._kept in (Kept.UNTRAINED, Kept.UNPROVEN) and moved:
-            self._kept = Kept.UNPROVEN
-            return candidate
-        return None
+        if unproven := self._kept in (Kept.UNTRAINED, Kept.UNPROVEN) and moved:
+            self._kept, refusal = Kept.UNPROVEN, ""
+        refusal = refusal if moved or better else "training has not changed its actions yet"
+        self._status.refusal = refusal.encode(errors="replace")[:1000]
+        self._status.replaced |= not refusal
+        self._status.unsaved |= better
+        if self._status.unsaved and self._kept == Kept.PROVEN:
+            return self._best
+        return candidate if unproven else None
 
     @property
     def export_seconds(self) -> float:
@@ -231,13 +241,23 @@ class Run:
         state, budget = _converted(self._state(), self.simulators.exportable), self._budget
         if not all(math.isfinite(array.sum()) for array in state.values()):
             raise FloatingPointError("the weights are no longer finite")
+        for anchor in self._anchor:
+            state |= {ANCHOR + name: array for name, array in anchor.arrays().items()}
         now = replace(self._job.start, state=state, seconds=budget.seconds, ticks=budget.ticks)
         now = replace(now, finished=finished, kept=self._status.kept)
         if self._leads:
-            with self.phase("checkpoint"), self._errors.reported(self.checkpoint_path):
-                now.save(self.checkpoint_path)
+            with self.phase("checkpoint"):
+                self._write(now)
         self._next_save = time.monotonic() + CHECKPOINT_SECONDS
         return now
+
+    def _write(self, checkpoint: Checkpoint) -> None:
+        with self._errors.reported(path := self._job.checkpoint_path):
+            checkpoint.save(path)
+        if not self._job.settings.on_platform:  # whose folder should hold no other weights
+            path = self._job.latest_path
+            with self._errors.reported(path), suppress(RoverError), staged(path) as draft:
+                draft.write_bytes(weights.serialised(checkpoint.averaged))
 
 
 def _converted(

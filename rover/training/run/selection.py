@@ -2,13 +2,14 @@
 
 import logging
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from rover import measure
 from rover.courses import Courses
 from rover.errors import RoverError
 from rover.scoring import GPU_BATCH, Driver, PolicyDriver, play
@@ -24,32 +25,32 @@ from rover.weights import Policy
 log = logging.getLogger(__name__)
 FEWEST_WORLDS = 128  # over all workers
 BATCH_WORLDS = 256  # per core
-MOST_KNOWN_LOSS = 0.05  # the share of the score on known worlds that a gain elsewhere may cost
 SCRIPT_SHARE = 0.9  # of the script's score, which a policy that is learning soon passes
 Scores = NDArray[np.float64]
 
 
 class Judge:
-    """Plays policies on the known biomes and, as the leaderboard may, on biomes that are new."""
+    """Plays policies on each split of the measure that this run's simulators have."""
 
     def __init__(self, job: Job, has_time: Callable[[], bool]) -> None:
         self._job, self._has_time, self._split = job, has_time, job.settings.split
-        trains_on_invented = pool_shares(job.settings, 1.0).get("invented", 0) > 0
-        self._kinds = 2 if job.simulators.embedded and trains_on_invented else 1
+        self.mix = job.settings.mix if job.simulators.embedded else {}
+        self.shares = {self._split: 1.0}
+        if job.simulators.embedded:
+            self.shares = measure.shares(self.mix, measure.NEW_TO_EXPORT, self._split)
 
-    def play(self, policies: Sequence[Policy], worlds: list[int]) -> list[Scores]:
-        """[policies, worlds] for half of `worlds` as known ones, and for the rest as invented."""
-        known = self._known(policies, worlds[:: self._kinds])
-        if self._kinds == 1:
-            return [known]
-        return [known, self._embedded(policies, worlds[1::2], "invented")]
+    def play(self, policies: Sequence[Policy], worlds: list[int]) -> dict[str, Scores]:
+        """[policies, worlds] for each split. Past the first two, they play only the known one."""
+        scores = {self._split: self._known(policies, worlds)}
+        for split in list(self.shares)[1:]:
+            scores[split] = self._embedded(policies[:2], worlds, split)
+        return scores
 
     def carry_over(self, policy: Policy, scores: Scores, worlds: list[int]) -> str | None:
         """How `scores` on the contest's simulator differ from the policy's on ours, if they do.
 
         A trained policy finds differences between the two that a script does not.
         """
-        worlds = worlds[:: self._kinds]
         (ours,) = self._embedded([policy], worlds, self._split)
         if agreement.scores_differ(scores, ours):  # unless a passing fault lowered the contest's
             (scores,) = self._known([policy], worlds)
@@ -140,13 +141,27 @@ def play_together(
     return everyone.reshape(-1, count).T.numpy()
 
 
-def is_shown_better(known: Scores, *others: Scores) -> bool:
-    """Each is [candidate and incumbent, worlds]. The gain over all must exceed its standard error.
+def refusal(
+    shares: Mapping[str, float], mix: Mapping[str, float], scores: Mapping[str, Scores]
+) -> str:
+    """Why the candidate may not replace the export, or nothing if it may.
 
-    The known worlds, which are the contest's own wherever it is installed, have the last word.
+    Each split's rows are the candidate's and the export's. The known split comes first, and its
+    last row is the best policy's there.
     """
-    candidate, incumbent = np.concatenate((known, *others), axis=1)
-    gain, known_gain = Estimate.of(candidate - incumbent), Estimate.of(known[0] - known[1])
-    if -known_gain.mean - (known_gain.error or 0.0) > MOST_KNOWN_LOSS * known[1].mean():
-        return False
-    return gain.count >= FEWEST_WORLDS and gain.mean > (gain.error or 0.0)
+    known, pairs = next(iter(scores.values())), {split: rows[:2] for split, rows in scores.items()}
+    gain = Estimate.of(np.subtract(*measure.overall(shares, pairs)))
+    if math.isnan(gain.mean):
+        return "the two could not be compared"
+    if not _is_clear(gain):
+        each = (f"{split} {np.subtract(*pair).mean():+.1f}" for split, pair in pairs.items())
+        return f"its gain is {gain:+.1f} m ({', '.join(each)})"
+    return measure.known_loss(mix, known[-1], known[0]) or ""
+
+
+def leads(candidate: Scores, other: Scores) -> bool:
+    return _is_clear(Estimate.of(candidate - other))
+
+
+def _is_clear(gain: Estimate) -> bool:
+    return gain.mean > (gain.error or 0.0)
