@@ -62,12 +62,12 @@ def collect(
     rollout: Rollout,
     settings: Settings,
     progress: float,
-) -> None:
-    """Play one segment in every slot, sampling actions, and record it in `rollout`.
+) -> dict[str, Tensor]:
+    """Play one segment in every slot, sampling actions, into `rollout`. Returns the mean rewards.
 
     `carried`, [slots, hidden], is the memory from call to call. Only a trial's start clears it.
     """
-    tensor = partial(torch.as_tensor, device=carried.device)
+    tensor, rewards = partial(torch.as_tensor, device=carried.device), []
     rollout.memory[0] = memory = carried.masked_fill_(tensor(envs.trial_start)[:, None], 0.0)
     for step in range(settings.segment):
         rollout.inputs[step] = inputs = observe(envs, agent, rms, rollout.inputs)
@@ -75,11 +75,14 @@ def collect(
         actions, rollout.log_probs[step], rollout.values[step] = act(agent, memory)
         rollout.actions[step] = actions
         outcome = envs.step(envs.array(actions.to(envs.device)))
-        rollout.rewards[step] = tensor(training_reward(outcome, settings, progress))
-    carried[:] = memory
+        terms = training_reward(outcome, settings, progress, envs.reward_state)
+        rewards.append(torch.stack([tensor(term) for term in terms.values()]))
+    carried[:], rollout.rewards[:] = memory, (by_term := torch.stack(rewards)).sum(1)
     # One more look, for the value to bootstrap from. The memory does not keep it.
     memory = gru(observe(envs, agent, rms, rollout.inputs)[None], memory)[0]
     rollout.values[-1], rollout.trial_ended[0] = agent.heads(memory)[1], tensor(envs.trial_over)
+    means = zip(terms, by_term.mean((0, 2)), strict=True)
+    return {"reward": rollout.rewards.mean()} | {f"reward_{name}": mean for name, mean in means}
 
 
 @fused
@@ -209,8 +212,9 @@ def train(settings: Settings, run: Run) -> None:
     while not run.finished:
         progress = run.progress
         with run.phase("collect"):
-            play(progress)
+            run.log(**play(progress))
             scores, attempts = envs.start_due_trials(progress)
+            run.log(**envs.metrics)
 
         with run.phase("update"):
             values = value_scale.to_metres(rollout.values)
@@ -229,7 +233,7 @@ def train(settings: Settings, run: Run) -> None:
                 metrics = learn(rate, exploration)
                 if metrics["policy_loss"].isnan():
                     raise FloatingPointError("no gradient was finite; is the reward finite?")
-                run.log(**metrics)
+                run.log(**metrics, muon_rate=rate * settings.muon_rate, exploration=exploration)
                 average.follow(agent, settings.epochs * minibatches, optimiser.steps, rate)
             if not settings.init:  # a trained file keeps its normaliser
                 rms.update(sensors)

@@ -29,6 +29,9 @@ class Outcome:
     energy: Floats  # battery spent, judged from the reward; 0 at an ending, whose reward hides it
     failed: Flags  # the attempt ended short of the finish, with time on the clock
     seconds_left: Floats  # on the trial's clock
+    action: Integers  # its index among the macros
+    attempt: Integers  # from 1
+    obs: Floats  # [slots, obs_dim], raw, for the next decision: after an ending, the respawn's
 
 
 class TrialRunner:
@@ -149,7 +152,8 @@ class TrialRunner:
         due = ended & ~self.trial_over
         self.x[:] = xp.where(due, rules.START_X, last_x)
         seconds_left: Any = (self.spec.trial_ticks - self.ticks) / rules.TICKS_PER_SECOND
-        return Outcome(last_x, progress, gain, energy, failed, seconds_left), due
+        context = seconds_left, actions, self.attempts + 0, self.obs
+        return Outcome(last_x, progress, gain, energy, failed, *context), due
 
     def _hold(self, actions: Integers, cut_holds: bool) -> Hold:
         words = self._words[:, actions]

@@ -49,6 +49,6 @@ def pack(biomes: Sequence[Biome], first_effect: int = 0, first_row: int = 0) -> 
                 span = (start, first_row + len(rows))
                 effects.append((effect.faster_than, effect.up_to, effect.when, span))
             entry[part] = (first_effect + first_of_part, first_effect + len(effects))
-        used = (signal for _, _, *signals, _ in rows[first_of_biome:] for signal in signals)
+        used = (signal for _, _, *signals, _, _ in rows[first_of_biome:] for signal in signals)
         entry["extended"] = not EXTENDED.isdisjoint(used)
     return Catalogue(table, np.array(effects, EFFECT), np.array(rows, ROW), np.zeros(MAX_VALUES))

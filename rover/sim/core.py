@@ -1,6 +1,6 @@
 """Many rovers at once, behind the interface of `rover/simulator.py`."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
@@ -12,6 +12,7 @@ from rover.sim.biome import Biome
 from rover.sim.biomes import ANCHORS, TRAINING
 from rover.sim.catalogue import Catalogue, pack
 from rover.sim.course import MIXED, draw_course, seed_random
+from rover.sim.formula import MAX_VALUES
 from rover.sim.kernel import Record, Table, entry_point, kernel, wait_for_others
 from rover.sim.physics import advance, spawn
 from rover.sim.sensors import observe
@@ -20,7 +21,6 @@ from rover.sim.terrain import WAVES, build_terrain
 from rover.simulator import Flags, Floats, Hold, Integers, Spec, Words
 
 LOTS = 10007  # a prime; a world's remainder decides its pool
-PLACE_SIZES = (1, 8, 160)  # the most biomes, effects and rows in one place of a pool's room
 _pack_once = cache(pack)
 
 
@@ -36,15 +36,29 @@ def hold_slot(
     rewards: Floats,
     ended: Flags,
 ) -> None:
-    zone, start, was_going = world.zones[rover.zone], rover.x, rover.ending == Ending.NONE
+    zone, battery, was_going = rover.zone, rover.battery, rover.ending == Ending.NONE
     for tick in range(len(words)):
         advance(rover, world, catalogue, words[tick, slot])
         # Rounded as the scorer gets it, through sensor 0.
         x[tick, slot] = np.float32(rover.x / rules.FINISH_X) * np.float32(rules.FINISH_X)
         rewards[tick, slot], ended[tick, slot] = rover.reward, rover.ending != Ending.NONE
     observe(rover, world, obs[slot])
-    zone.driven += rover.x - start
-    zone.failures += was_going and Ending.FINISH.value < rover.ending < Ending.TIME.value
+    if was_going:
+        _count_passage(rover, world.zones, zone, battery)
+
+
+@kernel
+def _count_passage(rover: Record, zones: Table, began_in: int, battery: float) -> None:
+    """After a hold. A flat battery is the fault of the zone that took the most of it."""
+    zones[began_in].spent += battery - rover.battery
+    zones[min(began_in, rover.zone)].exits += rover.zone - began_in
+    if Ending.FINISH.value < rover.ending < Ending.TIME.value:
+        blamed = rover.zone
+        for index in range(rover.zone if rover.ending == Ending.BATTERY else 0):
+            blamed = index if zones[index].spent > zones[blamed].spent else blamed
+        zones[blamed].failures += 1
+        zones[blamed].cause = rover.ending
+        zones[blamed].exits -= blamed != rover.zone
 
 
 @kernel
@@ -132,42 +146,18 @@ class Pools:
 
     A course puts the biomes of one pool between the anchors. Of several `pools`, each gets its part
     of `shares` of the trials, which may change at any time. With `only`, a course is that biome
-    alone. With `room`, a last pool has that many places, to `put` biomes in during a run; the end
-    of `members` says which of them are drawn, and how often.
+    alone. `members` may change too, to draw some biomes more often than others.
     """
 
-    def __init__(self, *pools: Sequence[Biome], only: Biome | None = None, room: int = 0) -> None:
+    def __init__(self, *pools: Sequence[Biome], only: Biome | None = None) -> None:
         pools = ([only],) if only else pools or (TRAINING,)
-        sizes = np.array([len(pool) for pool in pools] + [room] * bool(room))
+        sizes = np.array([len(pool) for pool in pools])
         self.shares: NDArray[np.float64] = np.ones(len(sizes))
         self.biomes = (*ANCHORS, *(biome for pool in pools for biome in pool))
-        self.room, self.first_place = room, len(self.biomes)
-        fixed = _pack_once(self.biomes)
-        self._fixed_sizes = np.array([len(table) for table in fixed[:3]])
-        self.catalogue = Catalogue(
-            *(
-                np.pad(table.view(np.uint8), (0, room * each * table.itemsize)).view(table.dtype)
-                for table, each in zip(fixed, (*PLACE_SIZES, 0), strict=True)
-            )
-        )
-        self.members = np.arange(len(ANCHORS), len(self.biomes) + room)  # pool after pool
+        self.catalogue = _pack_once(self.biomes)._replace(signals=np.zeros(MAX_VALUES))
+        self.members = np.arange(len(ANCHORS), len(self.biomes))  # pool after pool
         self.spans = np.column_stack((sizes.cumsum() - sizes, sizes.cumsum()))  # of `members`
         self.only_biome = len(ANCHORS) if only else MIXED
-        self.on_change: Callable[..., None] | None = None  # told which part of each table
-
-    def put(self, place: int, biomes: Sequence[Biome]) -> None:
-        """Replace the biomes from `place` of the room on. No trial may be playing them."""
-        starts = self._fixed_sizes + np.outer(place + np.arange(len(biomes) + 1), PLACE_SIZES)
-        for biome, start in zip(biomes, starts.tolist(), strict=False):
-            packed = pack((biome,), *start[1:])
-            for table, new, at, most in zip(
-                self.catalogue, packed, start, PLACE_SIZES, strict=False
-            ):
-                if len(new) > most:
-                    raise ValueError(f"{biome.name} is too large for a place, of {PLACE_SIZES}")
-                table[at : at + len(new)] = new
-        if self.on_change:
-            self.on_change(*map(slice, starts[0].tolist(), starts[-1].tolist()))
 
     def spans_of(self, worlds: Integers) -> Integers:
         edges = self.shares.cumsum()

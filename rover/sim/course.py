@@ -69,7 +69,7 @@ def draw_course(world: Record, biomes: Table, pool: Table, only_biome: int) -> N
     start = -8.0 if only_biome == MIXED else -FAR
     for index in range(ZONES):
         zone = world.zones[index]
-        zone.start, zone.driven, zone.failures = start, 0.0, 0
+        zone.start, zone.spent, zone.exits, zone.failures = start, 0.0, 0, 0
         if only_biome == MIXED:
             zone.end = start + uniform(world, 30.0, 70.0) if index < ZONES - 1 else FAR
             zone.biome = _pick_biome(world, pool, index)

@@ -50,8 +50,6 @@ class DeviceSimulator:
         self._parts, self._waves = self._upload(core.whole_terrain()), self._tensor(WAVES)
         self._members, self._slots = self._tensor(pools.members), self._tensor(np.arange(slots))
         self._no_pools = self._slots.new_zeros(slots, 2)
-        if pools.room:  # this makes a cycle, which delays the freeing of the GPU's memory
-            pools.on_change = self._follow
 
     def reset(self, slots: Integers, seeds: Integers, trial_start: bool) -> Tensor:
         self._members.copy_(torch.from_numpy(self.pools.members))
@@ -82,10 +80,6 @@ class DeviceSimulator:
     def _courses(self) -> tuple[Any, ...]:
         state = (self.rovers, self.rovers.bytes, self.worlds, self._parts, self._catalogue.biomes)
         return *state, self._members, self._waves, self.pools.only_biome
-
-    def _follow(self, *changed: slice) -> None:
-        for ours, theirs, rows in zip(self._catalogue, self.pools.catalogue, changed, strict=False):
-            ours.bytes[rows] = self._upload(theirs[rows]).bytes
 
     def _tensor(self, array: Any, narrow: bool = False) -> Tensor:
         return torch.tensor(array, dtype=torch.float32 if narrow else None, device=self.device)

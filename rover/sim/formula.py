@@ -98,10 +98,11 @@ ROW = np.dtype(
         ("third", "u1"),
         ("target", "u1"),
         ("reshape", "u1"),
+        ("adds", "u1"),  # to the target; otherwise the row begins it
     ],
     align=True,
 )
-Row = tuple[float, float, int, int, int, int, int]
+Row = tuple[float, float, int, int, int, int, int, int]
 
 
 @dataclass(frozen=True)
@@ -198,28 +199,24 @@ def to_rows(outputs: dict[Signal, Value]) -> list[Row]:
         return places[factor]
 
     def emit(source: Formula, target: int, shape: Shape = Shape.NONE, cap: float = 0.0) -> None:
-        for index, (number, factors) in enumerate(source.terms, start=1):
+        for index, (number, factors) in enumerate(terms := source.terms or ((0.0, ()),), start=1):
             first, second, third, *_ = list(map(place, factors + (Signal.ONE,) * MAX_FACTORS))
-            reshape = shape if index == len(source.terms) else Shape.NONE
-            rows.append((number, cap, first, second, third, target, reshape))
+            reshape = shape if index == len(terms) else Shape.NONE
+            adds = index > 1 or target < len(Signal)
+            rows.append((number, cap, first, second, third, target, reshape, adds))
 
     for output, value in outputs.items():
         emit(formula(value), output)
     return rows
 
 
-_FIRST_INTERMEDIATE = len(Signal)
-
-
 @kernel
 def evaluate(rows: Table, start: int, stop: int, values: NDArray[np.float64]) -> None:
     """Add the formulas in `rows[start:stop]` to their outputs in `values`."""
-    for index in range(_FIRST_INTERMEDIATE, MAX_VALUES):
-        values[index] = 0.0
     for index in range(start, stop):
         row = rows[index]
         term = row.coefficient * values[row.first] * values[row.second] * values[row.third]
-        total = values[row.target] + term
+        total = values[row.target] + term if row.adds else term
         if row.reshape != Shape.NONE:
             total = _reshape(total, row.reshape, row.cap)
         values[row.target] = total

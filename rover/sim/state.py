@@ -56,8 +56,9 @@ BIOME = record(
 
 ZONE = record(
     floats=f"start end water_level {DRAWN} rut_threshold "
-    "basin_depth surprise_strength surprise_phase driven",
-    integers="biome surprise_shape failures",  # `driven` and `failures` add up over the trial
+    "basin_depth surprise_strength surprise_phase spent",
+    # Battery `spent`, `exits` and `failures` add up over the trial. `cause` is the last failure's.
+    integers="biome surprise_shape exits failures cause",
     flags="liquid",
 )
 GAP = record(floats="start width ramp_length ramp_height", integers="zone")

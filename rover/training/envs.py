@@ -14,6 +14,7 @@ from rover.errors import RoverError
 from rover.simulator import Combined, Floats, Integers, Simulator, Spec
 from rover.training import drain
 from rover.training.fusion import fused
+from rover.training.reward import State
 from rover.training.settings import Settings
 from rover.trials import HOLD, TrialRunner
 from rover.weights import Arrays
@@ -112,6 +113,8 @@ class Envs(TrialRunner):
         each = [self._open(device) for _ in range(1 if simulators.on_gpu else cores)]
         super().__init__(Combined(each, threads=True) if len(each) > 1 else each[0])
         self._hidden = torch.as_tensor(simulators.hidden_sensors, dtype=torch.long, device=device)
+        self.reward_state = State(*(self.x * 0 for _ in State._fields))
+        self.metrics: dict[str, float] = {}  # of the latest trials on the embedded simulator
         self._segments = self.spec.trial_ticks // (HOLD * settings.segment)
         # First trials are dropped early, each after its own number of segments, so that from then
         # on every rollout holds every part of a trial.
@@ -126,7 +129,7 @@ class Envs(TrialRunner):
         self._segments_left[due] = self._segments
         for core, embedded in enumerate(self._embedded):
             own = due[due // self._core_slots == core] % self._core_slots - self._contest_slots
-            embedded.end_trials(own[own >= 0])
+            self.metrics = embedded.end_trials(own[own >= 0])
         over = self.numpy(self.trial_over)
         completed = self.numpy(self.scores)[over], self.numpy(self.attempts)[over]
         self._start(due, progress)
@@ -150,6 +153,9 @@ class Envs(TrialRunner):
         shares[known] = max(shares[known] - taken, 1e-9)
         for embedded in self._embedded:
             embedded.share_out(shares)
+        chosen = self.array(slots)
+        for remembered in self.reward_state:
+            remembered[chosen] = 0
         self.start_trials(worlds.draw(worlds.TRAINING, self._random, len(slots)), slots)
 
     def _open(self, device: torch.device | str) -> Simulator:
@@ -161,6 +167,6 @@ class Envs(TrialRunner):
 
             pools = list(pool_shares(self._settings, 0.0))
             where = device if simulators.on_gpu else None
-            self._embedded.append(Curriculum(pools, slots, self._random, where))
+            self._embedded.append(Curriculum(pools, slots, self._settings.seed, self._random, where))
             parts.append(self._embedded[-1].simulator)
         return Combined(parts) if len(parts) > 1 else parts[0]

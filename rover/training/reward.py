@@ -1,5 +1,7 @@
 """The training reward. It is not the score, and the policy's inputs never see it."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from rover import rules, worlds
@@ -9,27 +11,41 @@ from rover.training.fusion import fused
 from rover.training.settings import Settings
 from rover.trials import HOLD, Outcome, TrialRunner
 
+DECISION = HOLD / rules.TICKS_PER_SECOND  # s
 USUAL_SPEED = 2.0  # m/s, over a whole trial
 MOST_ENERGY = 5.0  # per decision; more would be a term of the reward that we do not know
 MOST_METRES = 5.0  # per decision; more is a glitch of the sensor
 
 
+class State(NamedTuple):
+    """What the reward remembers, a number for each slot. Each is 0 when a trial starts."""
+
+    mark: Floats  # m; the X at which the rover last counted as moving
+    still: Floats  # s since then
+    charged: Floats  # the part of a crash's cost that has been charged ahead
+
+
 @fused
-def training_reward(outcome: Outcome, settings: Settings, progress: float) -> Floats:
-    """What PPO maximises, in metres. `progress` goes from 0 to 1 over the run, for a curriculum.
+def training_reward(
+    outcome: Outcome, settings: Settings, progress: float, state: State
+) -> dict[str, Floats]:
+    """The terms whose sum PPO maximises, in metres. `progress` goes from 0 to 1 over the run.
 
     A crash is charged at once, because its true cost, driving the same ground again, lies beyond
     the discount's horizon. That cost is never more than the time left could have added. Energy
     has a price for the same reason, but charging earns nothing, or the rover might stop for it.
 
-    On a GPU the arrays and `progress` are tensors, so keep to operators and methods such as `clip`.
+    On a GPU the arrays and `progress` are tensors, so keep to operators and methods such as `clip`,
+    and change `state` in place.
     """
     thrown_away = outcome.x.clip(max=USUAL_SPEED * outcome.seconds_left)
     crash_cost = settings.crash_cost + settings.crash_share * thrown_away
-    gain = outcome.record_gain.clip(max=MOST_METRES)
-    pay = gain + settings.progress_pay * outcome.progress.clip(-MOST_METRES, MOST_METRES)
-    energy_cost = settings.energy_price * outcome.energy.clip(0.0, MOST_ENERGY)
-    return pay - energy_cost - outcome.failed * crash_cost
+    return {
+        "record": outcome.record_gain.clip(max=MOST_METRES),
+        "progress": settings.progress_pay * outcome.progress.clip(-MOST_METRES, MOST_METRES),
+        "energy": -settings.energy_price * outcome.energy.clip(0.0, MOST_ENERGY),
+        "crash": -crash_cost * outcome.failed,
+    }
 
 
 def shows_energy(simulator: Simulator) -> tuple[bool, bool]:
