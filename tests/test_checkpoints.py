@@ -4,21 +4,25 @@ import hashlib
 import json
 import os
 import shutil
+import time
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
 import safetensors.numpy
+import torch
 from helpers import QUICK, TRAIN, Lever, load_policy, make_job, metrics, run, work
-from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+from tensorboard.backend.event_processing.plugin_event_accumulator import EventAccumulator
 from tensorboard.util.tensor_util import make_ndarray
 
+import train
 from rover import weights
 from rover.errors import RoverError
 from rover.training.run.checkpoint import Checkpoint, checkpoint_path
 from rover.training.run.launch import read_settings, require_success
 from rover.training.run.logger import read_metrics
+from rover.training.run.run import Run
 
 # As releases 0.1.0 to 0.3.0 stored them.
 OLD_SETTINGS = {
@@ -41,11 +45,28 @@ def test_metrics_hold_the_diagnostics_and_count_up(finished_run):
         assert [line[name] for line in lines] == sorted(line[name] for line in lines)
 
 
-def test_tensorboard_reads_the_same_curves(finished_run):
-    events = EventAccumulator(str(finished_run / "tensorboard"), {"tensors": 0}).Reload()
-    curve = [(one.step, make_ndarray(one.tensor_proto)) for one in events.Tensors("entropy")]
-    expected = [(line["ticks"], line["entropy"]) for line in metrics(finished_run) if "kl" in line]
-    np.testing.assert_allclose(curve, expected, rtol=1e-6)
+def test_whatever_is_logged_reaches_both_records_and_a_resume_voids_both(tmp_path, monkeypatch):
+    monkeypatch.setattr("rover.training.run.logger.LINE_SECONDS", 0)
+    advance = Run.advance
+
+    def logging(run, *given):
+        run.log(**{"count": 1, "self": 2, "ticks": -1, "a/b": np.nan})
+        run.log(**{"a/b": 3})
+        advance(run, *given)
+
+    monkeypatch.setattr(Run, "advance", logging)
+    early = work(make_job(tmp_path, ticks=2 * 640))
+    work(make_job(tmp_path, resumed=early))
+    time.sleep(1)  # files of events are ordered by the second
+    work(make_job(tmp_path, resumed=early, ticks=640, gamma=0.5))
+    lines = [line for line in metrics(tmp_path) if "count" in line]
+    assert [(line["ticks"], line["a/b"]) for line in lines] == [(640, 3), (1280, 3), (1920, 3)]
+    events = EventAccumulator(str(tmp_path / "tensorboard"), {"tensors": 0}).Reload()
+    for name in ("count", "self", "a/b", "entropy", "gradient_norm", "reward"):
+        curve = [(one.step, make_ndarray(one.tensor_proto)) for one in events.Tensors(name)]
+        np.testing.assert_allclose(curve, [(line["ticks"], line[name]) for line in lines], 1e-6)
+    text = make_ndarray(events.Tensors("settings/text_summary")[-1].tensor_proto)[0]
+    assert b"    gamma = 0.5" in text
 
 
 def test_damaged_lines_of_metrics_are_left_out(tmp_path):
@@ -148,6 +169,27 @@ def test_an_earlier_releases_checkpoint_resumes_whole(tmp_path, version):
     load_policy(tmp_path, 4, 3)
 
 
+def test_a_run_branches_into_a_network_with_a_new_head_and_back(tmp_path, monkeypatch):
+    def with_head(*given):
+        agent, rms = first_network(*given)
+        critic = agent.critic
+        del agent.critic
+        agent.foresight, agent.critic = torch.nn.Linear(128, 2), critic  # not last, nor in the loss
+        return agent, rms
+
+    first_network, start = train.first_network, work(make_job(tmp_path / "start"))
+    plain = work(make_job(tmp_path / "plain", resumed=start))
+    with monkeypatch.context() as edited:
+        edited.setattr(train, "first_network", with_head)
+        branch = work(make_job(tmp_path / "branch", resumed=start))
+    assert branch.state["average.foresight.weight"].shape == (2, 128)
+    for name in ("actor.weight", "critic.weight", "gru.weight_hh"):
+        np.testing.assert_allclose(branch.state[name], plain.state[name], atol=1e-4)
+    back = work(make_job(tmp_path / "back", resumed=branch))
+    assert back.state["optimiser.steps"] == 60
+    assert "foresight.weight" not in back.state
+
+
 def test_a_checkpoint_of_another_edition_is_refused(finished_run, tmp_path):
     with pytest.raises(RoverError, match=r"does not fit the contest simulator.*\(128, 170\)"):
         make_job(tmp_path, resumed=Checkpoint.load(checkpoint_path(finished_run)))
@@ -170,16 +212,28 @@ def test_init_starts_from_a_file_and_keeps_its_normaliser_and_its_score(tmp_path
     require_success(job)
 
 
-def test_init_fits_a_critic_of_any_scale_before_it_touches_the_policy(tmp_path):
+def test_init_fits_a_critic_of_any_scale_before_it_touches_the_policy(tmp_path, monkeypatch):
     work(make_job(tmp_path, Lever, **QUICK))
     policy = load_policy(tmp_path, 4, 3)
     policy.agent.critic.weight.data *= -100
     weights.export(tmp_path / "odd", policy)
-    state = work(make_job(tmp_path, Lever, init=tmp_path / "odd", gamma=0.5, ticks=30 * 640)).state
+    monkeypatch.setattr(train.warm_up, "SHARE", 1.0)
+    state = work(make_job(tmp_path, Lever, ticks=30 * 640, init=tmp_path / "odd", gamma=0.5)).state
     for name, array in policy.arrays().items():
         assert np.array_equal(state[name], array) != name.startswith("critic"), name
     assert metrics(tmp_path)[0]["explained_variance"] < 0.5
     assert np.abs(state["critic.weight"]).max() < 0.2 * policy.agent.critic.weight.abs().max()
+
+
+@pytest.mark.parametrize(("rollouts", "warm_ups"), [(2, 1), (25, 3), (400, 30)])
+def test_the_warm_up_is_a_share_of_the_budget(tmp_path, rollouts, warm_ups):
+    first = make_job(tmp_path / "first").policy_path
+    run, counted = Run(make_job(tmp_path, init=first, ticks=rollouts * 640)), 0
+    run._save = lambda: None
+    while run.warming_up:
+        run.advance(640, np.zeros(0), np.zeros(0))
+        counted += 1
+    assert counted == warm_ups
 
 
 def test_init_refuses_what_is_no_policy_and_touches_nothing(finished_run, tmp_path):

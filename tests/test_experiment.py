@@ -12,21 +12,24 @@ from pathlib import Path
 import numpy as np
 import psutil
 import pytest
-import tyro
 from helpers import ROOT, run, session_of, wait_until
 
 import rover
 from rover import contest
+from rover import flags as command_line
 from rover.errors import RoverError
 from rover.experiment import commands, page, plan
 from rover.experiment.__main__ import experiment
 from rover.experiment.options import Options
 from rover.experiment.sources import Sources
+from rover.sim import custom
+from rover.sim.biomes import KNOWN
 from rover.statistics import Comparison
 from rover.training import recipe
 from rover.training.run.checkpoint import Checkpoint, checkpoint_path
 
 # Scripts that keep the real ones' files and exit statuses. A policy scores 200 m times its gamma.
+# --invented and --crash-share trade known biomes for new ones.
 # Three values of --epochs make a run fail, learn nothing, or edit the code half way through.
 TRAIN = """
 import json, sys, time
@@ -35,7 +38,8 @@ from pathlib import Path
 import numpy as np, safetensors.numpy
 import reward
 from rover.training import recipe
-from rover.training.run.checkpoint import Checkpoint, Kept
+from rover.training.run.checkpoint import UNCHANGED, Checkpoint, Kept
+from rover.training.settings import Settings
 
 with Path(__file__).with_name("calls").open("a") as calls:
     print("train", file=calls)
@@ -44,13 +48,17 @@ settings, start = recipe.resolve(*layers), Checkpoint({}, {})
 path = settings.output / "checkpoint.safetensors"
 if settings.resume:
     start = Checkpoint.load(path)
-    settings = recipe.resolve(recipe.typed(start.settings) | start.budget_left, *layers)
+    settings = recipe.resumed(start.settings, start.budget_left, *layers)
 if settings.epochs == 2 and settings.seed == 2:
     sys.exit("error: training cannot go on: no finite gradient")
 learns = settings.epochs != 3
 kept = Kept.PROVEN if learns else Kept.UNPROVEN
 skill = 200 * settings.gamma + settings.seed / 10 + reward.BONUS if learns else 80.15
-saved = replace(start.extended(settings), state={"actor.weight": np.float32([skill])})
+if start.state and start.state["actor.weight"][0] == np.float32(skill):
+    print(UNCHANGED, file=sys.stderr)
+new = skill + 50 * (settings.invented - Settings.invented)
+known = skill - (new - skill) * settings.crash_share
+saved = replace(start.extended(settings), state={"actor.weight": np.float32([known, new])})
 if settings.epochs == 4 and not settings.resume:
     replace(saved, ticks=saved.tick_budget + 5).save(path)
     Path(reward.__file__).write_text("BONUS = 1000")
@@ -65,7 +73,8 @@ EVALUATE = """
 import json, struct, sys
 with open(__file__.replace("evaluate.py", "calls"), "a") as calls:
     print("evaluate", file=calls)
-(skill,) = struct.unpack("f", open(sys.argv[1], "rb").read()[-4:])
+skills = struct.unpack("2f", open(sys.argv[1], "rb").read()[-8:])
+skill = skills[sys.argv[6] != "train"]
 print(json.dumps({"scores": [skill + (-1) ** world * 50 for world in range(int(sys.argv[3]))]}))
 """
 
@@ -90,7 +99,7 @@ def no_page(monkeypatch):
 
 
 def options(line):
-    return tyro.cli(Options, args=shlex.split(line))
+    return command_line.parse(Options, shlex.split(line))
 
 
 def calls(scripts):
@@ -101,7 +110,7 @@ def calls(scripts):
 
 
 def column(table, index):
-    return [row[index] for row in table.rows("train")]
+    return [row[table.headings.index(index)] for row in table.rows()]
 
 
 def recipe_scores(random, seeds, spread=3.0, loss=0.0, outliers=0.0, worlds=64):
@@ -232,7 +241,8 @@ def test_checking_loads_no_torch():
 
 def test_flags_override_recipes_and_a_grid_builds_on_the_base(scripts):
     Path("r.toml").write_text("seed = 9\nseconds = 60\nworkers = 3\nclip = 0.1\nslots = 99")
-    line = "'a=--recipe r.toml' --grid gamma=0.9,0.8 muon_rate=0.1,0.2 --common='--slots 8'"
+    line = "'a=--recipe r.toml --gamma 0.5' --grid gamma=0.9,0.8"
+    line += " --grid muon_rate=0.1,0.2 --common='--slots 8'"
     made = plan.make_plan(options(line)).variants
     assert made[2].name == "gamma=0.9,muon-rate=0.2"
     rates = [(one.settings.gamma, one.settings.muon_rate) for one in made[1:]]
@@ -288,14 +298,14 @@ def test_verdicts_failures_and_the_winner_reach_the_table_and_the_page(scripts):
     name = "_<b>$x^$&"
     line = f"'base=--gamma 0.7' '{name}=--gamma 0.9' 'idle=--epochs 3' 'frail=--epochs 2'"
     table = experiment(options(f"{line} --seeds 1 2 --trials 4"))
-    assert column(table, 3)[:3] == ["", "+40.0", "-60.0"]
-    assert column(table, 6)[3] == "195.1 failed"
-    assert column(table, 5)[:3] == ["base", "better", "worse"]
+    assert column(table, "difference")[:3] == ["", "+40.0", "-60.0"]
+    assert column(table, "by seed")[3] == "195.1 failed"
+    assert column(table, "verdict")[:3] == ["base", "better", "worse"]
     text = Path("runs/experiment.txt").read_text()
     assert "idle never learned: seeds 1 2" in text
     assert "frail, seed 2 FAILED: training cannot go on: no finite gradient" in text
     winner = table.entries[1].folders[0]
-    assert shlex.split(text.splitlines()[-1]) == ["./run", "submit", "--recipe", str(winner)]
+    assert shlex.split(text.splitlines()[-1])[-2:] == ["--recipe", str(winner.absolute())]
 
     source = Path("runs/experiment.html").read_text()
     assert "<b>" not in source and f"<td>{name}</td>" in html.unescape(source)
@@ -308,25 +318,48 @@ def test_verdicts_failures_and_the_winner_reach_the_table_and_the_page(scripts):
     table.entries[1].failures.append("a third seed")
     assert next(table.conclusion()).startswith("base stands")
 
-    assert calls(scripts) == (8, 7)
+    assert calls(scripts) == (8, 14)
     experiment(options(f"{line} --seeds 1 2 --trials 2"))
     assert calls(scripts) == (1, 0)  # the run that failed
+
+
+def test_the_verdict_weighs_known_biomes_and_new_ones(scripts, no_page):
+    def verdicts(variants):
+        table = experiment(options(f"base= {variants} --seeds 1 2 --trials 4"))
+        return table, column(table, "verdict")[1]
+
+    table, verdict = verdicts("'plain=--invented 0'")
+    known, new = (np.diff(np.float64(column(table, split))) for split in ("train", "screen"))
+    assert (known, new, verdict) == (pytest.approx(15), pytest.approx(-30), "worse")
+    assert "better" not in str(table)
+
+    table, verdict = verdicts("'bold=--invented 0.9' --common='--invented 0'")
+    assert (column(table, "difference")[1], verdict[:10]) == ("+22.5", "too costly")
+    assert next(table.conclusion()).startswith("base stands")
+
+
+def test_a_pool_that_one_variant_mixes_in_is_scored_for_all(scripts, monkeypatch):
+    monkeypatch.setattr(custom, "POOLS", {"tar": [KNOWN[0]]})
+    made = plan.make_plan(options("a= 'b=--mix tar 0.4'"))
+    assert made.shares == pytest.approx({"train": 0.2, "screen": 0.4, "tar": 0.4})
+    made = plan.make_plan(options("a= --splits train fold-a --splits tar"))
+    assert made.shares == pytest.approx(dict.fromkeys(("train", "fold-a", "tar"), 1 / 3))
 
 
 def test_edited_code_is_trained_anew_and_can_be_compared_with_the_old(scripts, no_page, caplog):
     caplog.set_level(logging.INFO)
     old = experiment(options("base= --seeds 1 --trials 2")).entries[0].variant.folder
     (scripts / "reward.py").write_text("BONUS = 30")
-    assert column(experiment(options("base= --seeds 1 --trials 2")), 2) == ["225.1"]
+    assert column(experiment(options("base= --seeds 1 --trials 2")), "overall") == ["225.1"]
     assert (
         f"changes to reward.py. To compare with its earlier runs, add before=@{old}" in caplog.text
     )
-    assert calls(scripts) == (2, 2)
+    assert calls(scripts) == (2, 4)
 
     (scripts / "evaluate.py").write_text(EVALUATE + "pass")
     table = experiment(options(f"before=@{old} base= --seeds 1 --trials 2"))
-    assert column(table, 3) == ["", "+30.0"]
-    assert calls(scripts) == (0, 2)
+    assert column(table, "difference") == ["", "+30.0"]
+    assert calls(scripts) == (0, 4)
     for flags, message in (("--seeds 2", "no finished run"), ("--ticks 9", "had the budget")):
         with pytest.raises(RoverError, match=message):
             experiment(options(f"before=@{old} base= {flags}"))
@@ -338,7 +371,7 @@ def test_an_edit_stops_the_experiment_and_undoing_it_resumes_the_run(scripts, no
         experiment(options(line))
     (scripts / "reward.py").write_text("BONUS = 0")
     table = experiment(options(line))
-    assert column(table, 2) == ["195.1"]
+    assert column(table, "overall") == ["195.1"]
     assert list(table.notes()) == ["a was resumed: seed 1"]
 
 
@@ -346,7 +379,7 @@ def test_a_run_whose_policy_was_replaced_is_set_aside(scripts, no_page):
     line = "a= --seeds 1 --trials 2"
     (folder,) = experiment(options(line)).entries[0].folders
     (folder / "policy.safetensors").write_text("another")
-    assert column(experiment(options(line)), 2) == ["195.1"]
+    assert column(experiment(options(line)), "overall") == ["195.1"]
     assert Path(f"{folder}.earlier-1", "policy.safetensors").read_text() == "another"
 
 
@@ -383,5 +416,5 @@ def test_a_real_experiment_stops_with_no_process_left_and_goes_on(tmp_path):
     assert "a was resumed: seed 3" in printed
     folder = Path(shlex.split(printed.splitlines()[-1])[-1])
     assert (recipe.read(folder)["gamma"], recipe.read(folder)["seed"]) == (0.9, 3)
-    (scores,) = json.loads((folder / "result.json").read_text())["scores"].values()
+    scores, _ = json.loads((folder / "result.json").read_text())["scores"].values()
     assert len(scores) == 8 and f" {np.mean(scores):.1f} " in printed

@@ -4,12 +4,16 @@ import math
 import re
 import tomllib
 from dataclasses import fields, replace
+from unittest.mock import Mock
 
 import pytest
-from helpers import TRAIN, make_job, run
+from helpers import TRAIN, make_job, run, toy_simulators
 
 from rover.errors import RoverError
+from rover.simulator import Spec
 from rover.training import recipe
+from rover.training.envs import Simulators
+from rover.training.run import launch, probes
 from rover.training.settings import Settings
 
 CLEAN = 'seconds = 3540.0\nmuon_rate = 0.01\nslots = 64\nprecision = "float32"\n'
@@ -30,25 +34,73 @@ def following(tmp_path):
 
 
 def test_a_runs_recipe_holds_every_setting_and_gives_them_back(finished_run):
-    asked = (
-        "--ticks",
-        4e4,
-        "--workers",
-        1,
-        "--slots",
-        16,
-        "--minibatches",
-        2,
-        "--gamma",
-        0.9,
-        "--output",
-        finished_run,
-    )
-    expected = settings_for(*asked)
-    assert replace(settings_for("--recipe", finished_run), recipe=None) == expected
+    expected = settings_for("--ticks", 4e4, "--slots", 16, "--minibatches", 2, "--gamma", 0.9)
+    found = settings_for("--recipe", finished_run)
+    assert replace(found, recipe=None, batch_for=None) == expected
     written = tomllib.loads((finished_run / "recipe.toml").read_text())
-    chosen = {one.name for one in fields(Settings) if getattr(expected, one.name) is not None}
-    assert written.keys() == chosen - {"resume", "evaluate"}
+    chosen = {one.name for one in fields(Settings) if getattr(found, one.name) is not None}
+    assert written.keys() == chosen - {*recipe.ACTIONS, "output", "device", "seconds"}
+
+
+def test_a_recipe_is_never_a_place_or_a_machine(following):
+    assert following('output = "/theirs"\nworkers = 2\ndevice = "cpu"') == Settings()
+
+
+@pytest.mark.parametrize(
+    ("text", "flags", "first", "then", "slots"),
+    [
+        ("slots = 256", (), "cpu", "cpu", 256),
+        ("slots = 256", (), "cuda", "cuda", None),
+        ("", ("--slots", 4096), "cuda", "cuda", 4096),
+        ("", ("--slots", 4096), "cuda", "cpu", None),
+        ('slots = 4096\nbatch_for = "everything"', (), "cpu", "cpu", None),
+    ],
+)
+def test_a_batch_size_applies_only_where_it_was_chosen(
+    following, tmp_path, monkeypatch, text, flags, first, then, slots
+):
+    def on(job, device):
+        return replace(job, device=device, simulators=Simulators(Spec(), on_gpu=device != "cpu"))
+
+    monkeypatch.setattr(launch, "Run", Mock())
+    job, train = replace(make_job(tmp_path), settings=following(text, *flags)), Mock()
+    job = launch.with_batch_placed(on(job, first))
+    launch.work_once(train, on(job, then))
+    assert train.call_args.args[0].slots == slots
+    assert tomllib.loads(job.start.recipe_text)["batch_for"] == job.settings.batch_for
+
+
+def test_a_flag_given_twice_adds_up_or_is_refused():
+    def given(line):
+        return recipe.requested(line.split())[1]
+
+    both = given("--mix a 0.1 --gamma 0.9 --mix b 0.2 --gamma=0.9")
+    assert both == {"mix": {"a": 0.1, "b": 0.2}, "gamma": 0.9}
+    for line in ("--muon-rate 0.1 --muon_rate=0.2", "--resume --no-resume"):
+        with pytest.raises(RoverError, match="conflict: give one"):
+            given(line)
+    for line in ("--mix a 0.1 --mix a 0.2", "--mix a 0.1 a 0.2"):
+        with pytest.raises(RoverError, match="two values"):
+            given(line)
+
+
+def test_a_tilde_is_home_in_every_path(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    (tmp_path / "r.toml").write_text('init = "~/first"')
+    found = settings_for("--output=~/run", "--recipe=~/r.toml")
+    assert (found.output, found.init) == (tmp_path / "run", tmp_path / "first")
+
+
+def test_a_flag_that_would_not_be_used_is_refused(finished_run, monkeypatch):
+    with pytest.raises(RoverError, match="--init would not be read"):
+        launch.read_settings(f"--resume --ticks 9 --output {finished_run} --init a".split())
+    with pytest.raises(RoverError, match="would not use it"):
+        settings_for("--fuse", True, "--device", "cpu")
+    monkeypatch.setattr("torch.cuda.device_count", lambda: 0)
+    with pytest.raises(RoverError, match="no usable GPU"):
+        probes.choose_device(Settings(device="cuda"), Simulators(Spec()), 1, bool)
+    with pytest.raises(RoverError, match="--mix cannot be played"):
+        probes.add_embedded(toy_simulators(), Settings(mix={"tar": 0.1}), bool)
 
 
 @pytest.mark.parametrize(

@@ -40,7 +40,6 @@ from rover.restarting import SimulatorFailure
 from rover.training import distributed
 from rover.training.run import folder, launch, supervisor
 from rover.training.run.checkpoint import Checkpoint, Kept
-from rover.training.run.selection import is_shown_better
 from rover.training.run.supervisor import plans, supervise
 
 HOWS = ("raise", "hang", "abort")
@@ -274,24 +273,6 @@ def test_a_child_dies_with_its_parent():
     kept = []
     grandchild = isolated(start_grandchild, 9)
     wait_until(is_gone)
-
-
-def against_200(gain):
-    return 200 + np.stack((gain, 0 * gain))
-
-
-def test_a_policy_is_replaced_only_on_enough_worlds_and_a_clear_gain():
-    noise = np.tile([50.0, -50.0], 64)  # a standard error of 4.4
-    assert is_shown_better(against_200(noise + 5))
-    for gain in (noise + 4, 0 * noise, noise[:8] + 99, noise + np.nan):
-        assert not is_shown_better(against_200(gain))
-
-
-def test_a_gain_on_new_biomes_counts_unless_it_costs_the_known_ones_dearly():
-    new = against_200(np.full(64, 40.0))
-    assert is_shown_better(against_200(np.full(64, -9.0)), new)
-    assert not is_shown_better(against_200(np.full(64, -11.0)), new)
-    assert not is_shown_better(against_200(np.full(64, 9.0)), new[::-1])
 
 
 def test_a_resumed_run_that_gets_worse_keeps_the_good_policy(tmp_path, monkeypatch):

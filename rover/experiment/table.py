@@ -1,6 +1,5 @@
 """The result of an experiment in words and figures."""
 
-import shlex
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -10,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rover import measure
+from rover.commands import command
 from rover.experiment.plan import Plan, Variant
 from rover.experiment.runs import LOG_NAME, Result, Run
 from rover.statistics import MOST_SEEDS, Comparison
@@ -135,7 +135,11 @@ class Table:
         for name in ("init", "leave_out"):
             if getattr(variant.settings, name):
                 yield f"Its recipe sets {name}, which is for home use: take that out of a copy."
-        yield shlex.join(["./run", "submit", "--recipe", str(winner.folders[0])])
+        if variant.settings.device == "cpu" and (
+            variant.settings.slots or variant.settings.minibatches
+        ):
+            yield "Its batch sizes were chosen on the CPU, so a GPU will keep its own."
+        yield command("submit", "--recipe", winner.folders[0].absolute())
 
     def _compare(self, entry: Entry) -> Comparison | None:
         if entry is self._base or not (entry.results and self._base.results):
