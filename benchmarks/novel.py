@@ -1,11 +1,11 @@
-"""Measures how hard the `novel` splits are, and how fair.
+"""Measures how hard a split's hazards are, and how fair.
 
-Hard: the policies' scores and early endings. Fair: whether a zone can be crossed at a useful pace,
-both by the beam search, which knows the future, and by a script that has only the sensors.
+Hard: each driver's score, early endings and zones crossed. Fair: whether a script that has only the
+sensors crosses a zone at a useful pace, and on request the beam search, which knows the future.
 """
 
 # ruff: noqa: E402
-from rover.machine import use_one_thread_per_task
+from rover.machine import usable_cores, use_one_thread_per_task
 
 use_one_thread_per_task()
 
@@ -23,16 +23,17 @@ from benchmarks.ceiling import STRIDE, Moment, search
 from benchmarks.drivers import scripted
 from rover import rules, weights, worlds
 from rover.errors import clear_errors, require_between
+from rover.processes import parallel_map
 from rover.rules import MACROS, Control
 from rover.scoring import BATCH, Driver, PolicyDriver, decisions
 from rover.sim.biome import Biome
-from rover.sim.biomes import ANCHORS
-from rover.sim.core import EmbeddedSimulator
+from rover.sim.core import EmbeddedSimulator, compile_kernels
 from rover.sim.drivers import GAS, Actions, Geared, Observations
 from rover.sim.kernel import Table
 from rover.sim.power import CAPACITY
 from rover.sim.sensors import Sensor
-from rover.sim.splits import pool_of
+from rover.sim.splits import pool_of, zones_crossed
+from rover.sim.state import ROVER, WORLD
 from rover.simulator import Spec
 from rover.statistics import Estimate
 from rover.trials import TrialRunner
@@ -40,13 +41,19 @@ from rover.trials import TrialRunner
 Numbers = NDArray[np.float64]
 DECISION = rules.TICKS_PER_DECISION / rules.TICKS_PER_SECOND  # s
 USEFUL_PACE = 1.0  # m/s; a slower crossing does not count
+MOST_BEHIND = 6.0  # m; a script that falls further behind that pace is given up
 UNAWARE = 8  # decisions into a zone, for which the `best` script still drives
 BRANCHES = 128
 SPEED_LIMITS = (np.inf, 3.5, 2.5, 1.5)  # m/s; a search that fails tries again under the next
-COAST, BRAKE = MACROS.index(0), MACROS.index(Control.BRAKE)
+COAST, BRAKE, REVERSE, HEATER, PANEL, LIDAR = map(
+    MACROS.index,
+    (0, Control.BRAKE, Control.GAS | Control.REVERSE, Control.HEATER, Control.PANEL, Control.LIDAR),
+)
+UNLISTED = ("screen", "novel", "novel-closed")  # a list of their biomes would give hazards away
 TWO_GEARS = Geared(2, 0.33, 0.1, 4.0, True)  # what caution alone is worth
 ENTRIES = 32  # to tune a biome's script on, and as many again to judge it on
-ROUNDS, SCRIPTS, PARENTS, TRIES, MUTATION = 5, 48, 6, 5, 0.2
+ROUNDS, SCRIPTS, PARENTS, TRIES, MUTATION = 5, 64, 5, 3, 0.2
+ENOUGH = 0.85  # tuning stops at a script that crosses this share
 # A script takes one value from each row. Repeats make a value likelier.
 HABITS = {
     "top_gear": (1, 2, 2, 3, 4, 6),
@@ -56,10 +63,15 @@ HABITS = {
     "lean_limit": (0.05, 0.1, 0.25, np.inf),
     "warm_to": (-99, -99, 20, 90),  # °C
     "drive_for": (0.5, 1, 2, 4, 999, 999, 999, 999),  # s, and then it rests
-    "rest_for": (0.3, 0.6, 1.2, 2.4),  # s
-    "rests_braking": (0, 1),
-    "alarming_drain": (1, 2, np.inf, np.inf),  # battery per second, at which it rests too
-    "alarming_pitch_rate": (0.6, 1.2, np.inf, np.inf),
+    "rest_for": (0.3, 0.6, 1.2, 2.4, 4),  # s
+    "rests_by": (COAST, COAST, COAST, BRAKE, BRAKE, BRAKE, REVERSE, REVERSE, HEATER, PANEL),
+    "scans": (0, 0, 0, 1),
+    # It also rests when one of these is exceeded.
+    "alarming_drain": (1, 2, 4, *[np.inf] * 4),  # battery per second
+    "alarming_pitch_rate": (0.6, 1.2, *[np.inf] * 4),
+    "alarming_pitch": (0.15, 0.3, *[np.inf] * 6),
+    "alarming_slowing": (1.5, 3, *[np.inf] * 6),  # m/s²
+    "alarming_heat": (70, 100, *[np.inf] * 6),  # °C
 }
 
 
@@ -67,24 +79,30 @@ HABITS = {
 class Played:
     scores: Numbers
     ended_early: NDArray[np.bool_]
-    visits: Numbers  # by biome of the pool: attempts that reached a zone of it
-    endings: Numbers  # and attempts that ended early in one
+    crossed: float  # the share of hazard zones
+
+    def __str__(self) -> str:
+        return (
+            f"{Estimate.of(self.scores):.1f} m, {self.ended_early.mean():.1%} end early, "
+            f"{self.crossed:.1%} of hazard zones crossed"
+        )
 
 
-def play(driver: Driver, pool: Sequence[Biome], chosen: Sequence[int]) -> Played:
-    simulator = EmbeddedSimulator(len(chosen), pool)
-    runner, slots = TrialRunner(simulator), np.arange(len(chosen))
-    visits, endings = np.zeros((2, len(simulator.biomes)))
-    early, (before, furthest) = np.zeros(len(slots), bool), np.zeros((2, len(slots)), int)
-    for outcome in decisions(runner, driver, chosen):
-        biomes, zone = simulator.worlds["zones"]["biome"], simulator.rovers["zone"].copy()
-        np.add.at(visits, biomes[slots, zone], zone > furthest)
-        np.add.at(endings, biomes[slots, before], outcome.failed)
-        before, furthest = zone, np.where(runner.attempt_start, 0, np.maximum(furthest, zone))
-        early |= outcome.failed
-    return Played(
-        runner.scores.astype(float), early, *(n[len(ANCHORS) :] for n in (visits, endings))
-    )
+def play(
+    new_driver: Callable[[], Driver], pool: Sequence[Biome], chosen: Sequence[int], cores: int = 1
+) -> Played:
+    def play_batch(start: int) -> Numbers:
+        share = chosen[start : start + BATCH]
+        simulator = EmbeddedSimulator(len(share), pool)
+        runner, zones = TrialRunner(simulator), simulator.worlds["zones"]
+        for _ in decisions(runner, new_driver(), share):
+            pass
+        counts = zones_crossed(zones, runner.attempts, runner.x)
+        return np.vstack((runner.scores, zones["failures"].sum(axis=1), *counts))
+
+    batches = parallel_map(play_batch, range(0, len(chosen), BATCH), cores)
+    scores, failures, crossed, entered = np.hstack(list(batches))
+    return Played(scores, failures > 0, crossed.sum() / max(entered.sum(), 1))
 
 
 def find_entries(biome: Biome, count: int) -> list[Moment]:
@@ -131,10 +149,11 @@ class Scripts:
 
     def __init__(self, habits: Numbers) -> None:
         self.habits = habits
-        self.memory = np.zeros((len(habits), 2))  # the last battery; s since the rest ended
+        self.memory = np.zeros((len(habits), 3))  # the last battery and speed; s since a rest
 
     def __call__(self, obs: Observations) -> Actions:
-        habit, (battery, driven) = dict(zip(HABITS, self.habits.T, strict=True)), self.memory.T
+        habit = dict(zip(HABITS, self.habits.T, strict=True))
+        battery, speed, driven = self.memory.T
         # `Geared` wants both wheels, a level nose and 60 °C, so it is shown the errors from ours.
         shown = obs.copy()
         shown[:, Sensor.DRIVE_MODE] = 2 * obs[:, Sensor.DRIVE_MODE] == habit["drive_mode"]
@@ -143,22 +162,36 @@ class Scripts:
         geared = replace(TWO_GEARS, top_gear=habit["top_gear"], lean_limit=habit["lean_limit"])
         actions = geared(shown)
 
-        drain = (battery - CAPACITY * obs[:, Sensor.BATTERY]) / DECISION
-        alarmed = drain > habit["alarming_drain"]
-        alarmed |= 10 * np.abs(obs[:, Sensor.PITCH_RATE]) > habit["alarming_pitch_rate"]
-        rests = (driven >= habit["drive_for"]) | (alarmed & (driven >= 0))
-        driven[:] = np.where(rests, -habit["rest_for"], driven + DECISION)
-        battery[:] = CAPACITY * obs[:, Sensor.BATTERY]
-        excess = 20 * obs[:, Sensor.VX] - habit["cruise"]
-        brakes = (excess > 0.6) | ((driven < 0) & (habit["rests_braking"] > 0))
-        pedal = np.select([brakes, (excess > 0) | (driven < 0)], [BRAKE, COAST], actions)
-        return np.where(np.take(MACROS, actions) & Control.GAS, pedal, actions)
+        readings = {
+            "drain": (battery - CAPACITY * obs[:, Sensor.BATTERY]) / DECISION,
+            "pitch_rate": 10 * np.abs(obs[:, Sensor.PITCH_RATE]),
+            "pitch": np.abs(obs[:, Sensor.PITCH]),
+            "slowing": (speed - 20 * obs[:, Sensor.VX]) / DECISION,
+            "heat": 120 * obs[:, Sensor.TEMPERATURE],
+        }
+        battery[:], speed[:] = CAPACITY * obs[:, Sensor.BATTERY], 20 * obs[:, Sensor.VX]
+        alarmed = np.any([now > habit[f"alarming_{name}"] for name, now in readings.items()], 0)
+        # It drives for a moment between rests, which would otherwise raise their own alarms.
+        begins = (driven >= habit["drive_for"]) | (alarmed & (driven > DECISION))
+        driven[:] = np.where(begins, -habit["rest_for"], driven + DECISION)
+        rests, rest = driven < 0, habit["rests_by"].astype(int)
+        excess = speed - habit["cruise"]
+        conditions, choices = zip(
+            (rests & (rest == PANEL), np.where(begins, PANEL, COAST)),  # `Geared` stows it
+            (np.take(MACROS, actions) & Control.GAS == 0, actions),
+            ((habit["scans"] > 0) & (obs[:, Sensor.SCAN_COOLDOWN] == 0), LIDAR),
+            (excess > 0.6, BRAKE),
+            (rests, rest),
+            (excess > 0, COAST),
+            strict=True,
+        )
+        return np.select(conditions, choices, actions)
 
 
 def cross(habits: Numbers, entries: Sequence[Moment]) -> tuple[Numbers, Numbers]:
     """Each script from its entry: the share of the way that it gets, and its pace if all of it."""
-    rovers = np.concatenate([entry.rover for entry in entries])
-    grounds = np.concatenate([entry.world for entry in entries])
+    rovers = np.frombuffer(b"".join(entry.rover.tobytes() for entry in entries), ROVER)
+    grounds = np.frombuffer(b"".join(entry.world.tobytes() for entry in entries), WORLD)
     start, way = rovers["x"].copy(), np.array([metres_left(entry) for entry in entries])
     shares, paces = np.zeros((2, len(entries)))
     live, scripts, seconds = np.arange(len(entries)), Scripts(habits), 0.0
@@ -170,7 +203,8 @@ def cross(habits: Numbers, entries: Sequence[Moment]) -> tuple[Numbers, Numbers]
         while going.mean() > 0.6:
             outcome = runner.step(np.full(len(live), GAS) if obs is None else scripts(obs))
             obs, seconds = runner.obs, seconds + DECISION
-            going &= ~runner.attempt_start & (seconds * USEFUL_PACE <= way[live])
+            allowed = np.minimum(way[live], outcome.x - start[live] + MOST_BEHIND)
+            going &= ~runner.attempt_start & (seconds * USEFUL_PACE <= allowed)
             shares[live[going]] = np.minimum((outcome.x - start[live]) / way[live], 1)[going]
             through = going & (shares[live] == 1)
             paces[live[through]] = way[live[through]] / seconds
@@ -188,21 +222,26 @@ def tune(entries: Sequence[Moment]) -> Numbers:
     def any_habits() -> Numbers:
         return np.column_stack([random.choice(values, SCRIPTS) for values in HABITS.values()])
 
-    def ranked(habits: Numbers, tries: int) -> Numbers:
+    def ranked(habits: Numbers, tries: int) -> tuple[Numbers, float]:
         chosen = [entries[index] for index in random.permutation(len(entries))[:tries]]
-        shares, paces = cross(habits.repeat(len(chosen), axis=0), chosen * len(habits))
-        merit = (shares + (paces > 0) + 0.03 * paces).reshape(len(habits), -1).mean(axis=1)
-        return habits[np.argsort(-merit)]
+        results = cross(habits.repeat(len(chosen), axis=0), chosen * len(habits))
+        shares, paces = np.reshape(results, (2, len(habits), -1))
+        order = np.argsort(-(shares + (paces > 0) + 0.03 * paces).mean(axis=1))
+        return habits[order[:PARENTS]], (paces[order[0]] > 0).mean()
 
-    parents = ranked(np.vstack((any_habits(), any_habits())), TRIES - 2)[:PARENTS]
-    for _ in range(ROUNDS - 1):
+    parents, children = np.empty((0, len(HABITS))), np.vstack((any_habits(), any_habits()))
+    for _ in range(ROUNDS):
+        parents, crossed = ranked(
+            np.vstack((parents[:2], ranked(children, TRIES)[0])), len(entries)
+        )
+        if crossed >= ENOUGH:
+            break
         children = np.resize(parents, (SCRIPTS, len(HABITS)))
         children = np.where(random.random(children.shape) < MUTATION, any_habits(), children)
-        parents = ranked(np.vstack((parents, children[PARENTS:])), TRIES)[:PARENTS]
-    return ranked(parents, len(entries))[0]
+    return parents[0]
 
 
-def fairness(biome: Biome, cases: int) -> tuple[Numbers, Numbers]:
+def fairness(biome: Biome, cases: int = 0) -> tuple[Numbers, Numbers]:
     """The paces of the search, and of a script tuned on other entries. 0 is a failure."""
     entries = find_entries(biome, 2 * ENTRIES)
     judged = entries[ENTRIES:]
@@ -210,57 +249,68 @@ def fairness(biome: Biome, cases: int) -> tuple[Numbers, Numbers]:
     return np.array([searched_pace(entry) for entry in judged[:cases]]), cross(habits, judged)[1]
 
 
-def _crossings(paces: Numbers) -> str:
-    passed = paces[paces > 0]
-    return f"{len(passed):>3} of {len(paces)}" + (
-        f" at {passed.mean():.1f} m/s" if len(passed) else ""
+def _crossings(by_search: Numbers, by_script: Numbers) -> str:
+    return ", ".join(
+        f"{driver} crosses {np.count_nonzero(paces)} of {len(paces)}"
+        + (f" at {paces[paces > 0].mean():.1f} m/s" if paces.any() else "")
+        for driver, paces in (("a script", by_script), ("the search", by_search))
+        if len(paces)
     )
+
+
+def check_fairness(
+    pool: Sequence[Biome] | str, cores: int = 1, cases: int = 0, listed: bool = False
+) -> Numbers:
+    """Print the total for some biomes or a split. Returns the share that each one's script crosses.
+
+    The search tries `cases` zones of each biome. With `listed`, each biome gets a line.
+    """
+    biomes = pool_of(pool) if isinstance(pool, str) else pool
+    compile_kernels()  # once, and not in each process
+    paces = list(parallel_map(partial(fairness, cases=cases), biomes, cores))
+    if listed:
+        for biome, pair in zip(biomes, paces, strict=True):
+            print(f"{biome.name}: {_crossings(*pair)}")
+    shares = np.array([(by_script > 0).mean() for _, by_script in paces])
+    print(f"All {len(biomes)} biomes: {_crossings(*map(np.concatenate, zip(*paces, strict=True)))}")
+    print(f"A script crosses most zones of {(shares > 0.5).sum()}, and at worst {shares.min():.0%}")
+    return shares
 
 
 def main(
     policies: tyro.conf.Positional[tuple[Path, ...]] = (),
+    splits: tuple[str, ...] = (),
     halves: tuple[Literal["open", "closed"], ...] = ("open", "closed"),
     trials: int = 512,
-    cases: int = 8,
+    scripts: bool = True,
+    cases: int = 0,
+    cores: int | None = None,
     reveal_closed: bool = False,
 ) -> None:
-    """Play TRIALS with each of POLICIES and two scripts, and search CASES zones of each biome.
+    """Play TRIALS of each of SPLITS, or else of the HALVES of `novel`, with each of POLICIES.
 
-    The closed half is reported only in total, unless REVEAL_CLOSED.
+    With SCRIPTS, two scripts play too, one is tuned for each biome, and the search tries CASES
+    zones of each. `screen` and the closed half are reported only in total, unless REVEAL_CLOSED.
     """
+    cores = usable_cores() if cores is None else cores
     require_between("trials", trials, 1, 16 * BATCH)
-    require_between("cases", cases, 1, ENTRIES)
-    drivers: dict[str, Callable[[], Driver]] = {
-        "best": partial(scripted, "best"),
-        "best, in two gears": lambda: lambda runner: TWO_GEARS(runner.obs),
-    }
-    scripts = len(drivers)
+    require_between("cases", cases, 0, ENTRIES)
+    require_between("cores", cores, 1)
+    pools = {split: pool_of(split) for split in splits or [f"novel-{half}" for half in halves]}
+    drivers: dict[str, Callable[[], Driver]] = {}
+    if scripts:
+        drivers["best"] = partial(scripted, "best")
+        drivers["best, in two gears"] = lambda: lambda runner: TWO_GEARS(runner.obs)
     for path in policies:
         drivers[str(path)] = partial(PolicyDriver, weights.load(path, Spec()))
-    for half in halves:
-        pool, runs = pool_of(f"novel-{half}"), []
-        print(f"embedded simulator, novel-{half} split, {trials} trials")
+    compile_kernels()
+    for split, pool in pools.items():
+        print(f"embedded simulator, {split} split, {trials} trials")
         for name, new_driver in drivers.items():
-            runs.append(run := play(new_driver(), pool, worlds.draw(worlds.REPORT, 0, trials)))
-            print(
-                f"{name}: {Estimate.of(run.scores):.1f} m, {run.ended_early.mean():.0%} end early"
-            )
-        counted = runs[scripts:] or runs[:1]
-        endings, visits = np.sum([(run.endings, run.visits) for run in counted], axis=0)
-        paces = [fairness(biome, cases) for biome in pool]
-        rows = [(biome.name, [index]) for index, biome in enumerate(pool)]
-        rows = [*(rows if half == "open" or reveal_closed else []), ("All", list(range(len(pool))))]
-        print(f"{'':<18}{'visits ending':<15}{'the search crosses':<24}a script crosses")
-        for name, members in rows:
-            by_search, by_script = map(
-                np.concatenate, zip(*(paces[i] for i in members), strict=True)
-            )
-            ending = endings[members].sum() / max(visits[members].sum(), 1)
-            print(f"{name:<18}{ending:<15.0%}{_crossings(by_search):<24}{_crossings(by_script)}")
-        worst = np.min([[(pace > 0).mean() for pace in pair] for pair in paces], axis=0)
-        print(
-            f"In its worst biome, the search crosses {worst[0]:.0%} and a script {worst[1]:.0%}\n"
-        )
+            played = play(new_driver, pool, worlds.draw(worlds.REPORT, 0, trials), cores)
+            print(f"{name}: {played}", flush=True)
+        if scripts:
+            check_fairness(pool, cores, cases, listed=reveal_closed or split not in UNLISTED)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""The `novel` splits, and what their hazards read and act on. No failure prints a closed biome."""
+"""The designed splits, and what hazards read and act on. No failure prints a closed biome."""
 
 import hashlib
 from dataclasses import MISSING, fields, is_dataclass, replace
@@ -12,14 +12,16 @@ from benchmarks import novel
 from benchmarks.drivers import scripted
 from rover.errors import RoverError
 from rover.rules import Control
+from rover.scoring import decisions
 from rover.sim import biome, custom
 from rover.sim.biome import Effect
 from rover.sim.biomes import FIRM
 from rover.sim.catalogue import pack
 from rover.sim.core import EmbeddedSimulator
 from rover.sim.formula import EXTENDED, Signal
-from rover.sim.splits import FOLDS, pool_of, require_custom, training_pool
+from rover.sim.splits import FOLDS, pool_of, require_custom, training_pool, zones_crossed
 from rover.training.settings import Settings
+from rover.trials import TrialRunner
 
 HALVES = ("novel-open", "novel-closed")
 
@@ -39,22 +41,27 @@ def meaning(value):
 
 
 @pytest.mark.parametrize(
-    ("half", "digest", "score"),
-    [("novel-open", "ef279a9bf9f11a93", 92.0), ("novel-closed", "1e69e10d9a62f500", 88.1)],
+    ("split", "digest", "score"),
+    [
+        ("screen", "2fa8ae4ac1331ea0", 86.2),
+        ("novel-open", "ef279a9bf9f11a93", 92.0),
+        ("novel-closed", "1e69e10d9a62f500", 88.1),
+    ],
 )
-def test_each_half_is_frozen(half, digest, score):
-    found = hashlib.sha256(repr(meaning(pool_of(half))).encode()).hexdigest()[:16]
+def test_each_designed_split_is_frozen(split, digest, score):
+    found = hashlib.sha256(repr(meaning(pool_of(split))).encode()).hexdigest()[:16]
     assert found == digest
     # For changes to the physics. Rounding differs between processors, and moves single trials.
-    played = novel.play(scripted("best"), pool_of(half), range(128)).scores.mean()
+    played = novel.play(lambda: scripted("best"), pool_of(split), range(128)).scores.mean()
     assert played == pytest.approx(score, rel=0.12)
 
 
-def test_novel_is_its_two_halves():
-    names = {split: [one.name for one in pool_of(split)] for split in ("novel", *HALVES)}
-    assert names["novel"] == names["novel-open"] + names["novel-closed"]
-    assert len(set(names["novel"])) == 24
-    assert names["novel-closed"] == [f"Closed {number}" for number in range(1, 13)]
+def test_novel_is_its_two_halves_and_screen_repeats_no_hazard():
+    whole = pool_of("novel") == pool_of("novel-open") + pool_of("novel-closed")
+    assert whole
+    biomes = pool_of("screen") + pool_of("novel")
+    distinct, count = len({(one.on_body, one.on_wheels) for one in biomes}), len(biomes)
+    assert distinct == count >= 124
 
 
 @pytest.mark.parametrize("half", HALVES)
@@ -68,7 +75,7 @@ def test_most_of_each_half_works_by_what_no_known_or_unseen_biome_has(half):
     assert count > 6
 
 
-@pytest.mark.parametrize("split", ["novel", *HALVES, "unseen"])
+@pytest.mark.parametrize("split", ["screen", "novel", *HALVES, "unseen"])
 def test_a_frozen_split_cannot_be_trained_on(split, monkeypatch):
     with pytest.raises(RoverError, match="--mix takes the pools"):
         Settings(mix={split: 0.5}).validate()
@@ -187,17 +194,39 @@ def test_the_benchmark_tells_a_fair_biome_from_a_deadly_one(brief):
     assert not np.concatenate(novel.fairness(deadly, cases=2)).any()
     for paces in novel.fairness(FIRM, cases=2):
         assert np.median(paces) > 1.5
-    played = novel.play(scripted("best"), (FIRM, deadly), range(16))
-    assert played.ended_early.mean() > 0.8
-    assert played.endings[1] / played.visits[1] > 0.9 > 0.5 > played.endings[0] / played.visits[0]
+    shares = novel.check_fairness((deadly, FIRM))
+    assert shares[0] == 0 < shares[1]
 
 
-def test_the_benchmark_lists_the_closed_half_only_when_asked(monkeypatch, capsys, policy_file):
-    monkeypatch.setattr(novel, "fairness", lambda *_: (np.array([0, 2.0]), np.array([3.0])))
-    novel.main((policy_file,), trials=2)
+def test_the_share_of_zones_crossed_agrees_with_following_each_attempt():
+    simulator = EmbeddedSimulator(32, pool_of("train"))
+    runner, zones = TrialRunner(simulator), simulator.worlds["zones"]
+    crossed, entered = np.zeros((2, 32), int)
+    for outcome in decisions(runner, scripted("best"), range(32)):
+        for slot in np.flatnonzero(runner.attempt_start | runner.trial_over):
+            ends = zones["end"][slot]
+            passed = sum(end <= outcome.x[slot] for index, end in enumerate(ends) if index % 3)
+            crossed[slot] += passed
+            in_hazard = ends.searchsorted(outcome.x[slot]) % 3 > 0
+            entered[slot] += passed + (outcome.failed[slot] and in_hazard)
+    assert 0 < crossed.sum() < entered.sum()
+    found = np.array(zones_crossed(zones, runner.attempts, runner.x))
+    # An ending within one decision of a border may be counted on its other side.
+    assert np.abs(found - (crossed, entered)).sum() <= 4
+    played = novel.play(lambda: scripted("best"), pool_of("train"), range(32))
+    assert played.crossed == found[0].sum() / found[1].sum()
+
+
+def test_the_benchmark_lists_hidden_biomes_only_when_asked(monkeypatch, capsys, policy_file):
+    monkeypatch.setattr(novel, "fairness", lambda *_, cases: (np.array([0, 2.0]), np.array([3.0])))
+    monkeypatch.setattr(novel, "play", lambda *_: novel.Played(np.ones(2), np.ones(2, bool), 0.25))
+    novel.main((policy_file,), cores=1)
     printed = capsys.readouterr().out
     assert "Rime fog" in printed
     assert "Closed" not in printed
     assert printed.count("12 of 24 at 2.0 m/s") == 2
-    novel.main(halves=("closed",), trials=2, reveal_closed=True)
+    assert printed.count("25.0% of hazard zones crossed") == 6
+    novel.main(splits=("screen",), cores=1)
+    assert capsys.readouterr().out.count("a script crosses") == 1
+    novel.main(halves=("closed",), cores=1, reveal_closed=True)
     assert "Closed 12" in capsys.readouterr().out

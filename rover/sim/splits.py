@@ -3,11 +3,15 @@
 from functools import cache
 from itertools import islice
 
+import numpy as np
+
 from rover.errors import RoverError, nearest
-from rover.sim import compose, custom, novel_closed, novel_open
+from rover.sim import compose, custom, novel_closed, novel_open, screen
 from rover.sim.biome import Biome
-from rover.sim.biomes import TRAINING
+from rover.sim.biomes import ANCHORS, TRAINING
 from rover.sim.invent import invent
+from rover.sim.kernel import Table
+from rover.simulator import Floats, Integers
 
 UNSEEN_SEED, UNSEEN_COUNT = 12, 48  # frozen: reported on, never trained on
 INVENTED_COUNT = 256  # from the generator that training draws from, with a seed of their own
@@ -17,13 +21,21 @@ FOLDS = {
     "fold-b": ("Lift", "Bog", "Slow trap", "Heavy"),
     "fold-c": ("Gaps", "Frost", "Hot pool", "Fast trap"),
 }
-# Frozen too, and from no generator. The open half is for screening, the closed for final reports.
-NOVEL = {
+# Frozen too, and from no generator. `novel-closed`, and so `novel`, is for final reports.
+DESIGNED = {
+    "screen": screen.BIOMES,
     "novel": novel_open.BIOMES + novel_closed.BIOMES,
     "novel-open": novel_open.BIOMES,
     "novel-closed": novel_closed.BIOMES,
 }
-BUILT_IN = ("train", "unseen", "invented", *NOVEL, *FOLDS, *(f"without-{fold}" for fold in FOLDS))
+BUILT_IN = (
+    "train",
+    "unseen",
+    "invented",
+    *DESIGNED,
+    *FOLDS,
+    *(f"without-{fold}" for fold in FOLDS),
+)
 
 
 def require_split(split: str) -> None:
@@ -46,7 +58,7 @@ def require_custom(name: str) -> None:
 @cache
 def training_pool(split: str) -> tuple[Biome, ...]:
     """`pool_of`, unless it holds a hazard of a frozen split, under whatever name."""
-    for frozen in ("novel", "unseen"):
+    for frozen in ("screen", "novel", "unseen"):
         hazards = {effect for one in pool_of(frozen) for effect in (*one.on_body, *one.on_wheels)}
         for biome in pool_of(split):
             if not hazards.isdisjoint((*biome.on_body, *biome.on_wheels)):
@@ -66,8 +78,8 @@ def pool_of(split: str) -> tuple[Biome, ...]:
         if not (isinstance(pool, list | tuple) and {type(one) for one in pool} == {Biome}):
             raise RoverError(f"rover/sim/custom.py: {split!r} must be a list of one or more biomes")
         return tuple(pool)
-    if split in NOVEL:
-        return NOVEL[split]
+    if split in DESIGNED:
+        return DESIGNED[split]
     if split == "invented":
         return tuple(islice(compose.stream(-1), INVENTED_COUNT))
     if split == "train":
@@ -76,3 +88,15 @@ def pool_of(split: str) -> tuple[Biome, ...]:
         return invent(UNSEEN_COUNT, UNSEEN_SEED)
     fold = split.removeprefix("without-")
     return tuple(biome for biome in TRAINING if (biome.name in FOLDS[fold]) == (fold == split))
+
+
+def zones_crossed(zones: Table, attempts: Integers, x: Floats) -> tuple[Integers, Integers]:
+    """For each trial that is over: how often it crossed a zone of the split, and entered one.
+
+    `zones` is the simulator's, [slots, ZONES], and the rest are the runner's. Each attempt counts.
+    Anchors do not, nor does the zone that the clock cut short.
+    """
+    failures, of_split = zones["failures"], zones["biome"] >= len(ANCHORS)
+    beyond = attempts[:, None] - failures.cumsum(axis=1) - (x[:, None] < zones["end"])
+    crossed = np.maximum(beyond, 0) * of_split
+    return crossed.sum(axis=1), (crossed + failures * of_split).sum(axis=1)
