@@ -30,7 +30,7 @@ MAX_BYTES = 2**16
 ACTIONS = ("resume", "recipe", "evaluate", "rehearse")  # things to do once, which no recipe holds
 BUDGET = ("seconds", "ticks")
 PLACE = ("output", "device", "workers", "fuse")  # of one start on one machine: flags only
-MACHINE = (*BUDGET, *PLACE, "simulator")  # what the platform decides for itself
+MACHINE = (*BUDGET, *PLACE, "exports", "simulator")  # what the platform decides for itself
 _HINTS = typing.get_type_hints(Settings)
 _KINDS = {float: "a number", int: "a whole number", str: "text in quotes", Path: "a path in quotes"}
 

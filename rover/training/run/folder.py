@@ -51,8 +51,12 @@ def take_over(job: Job, errors: WriteErrors) -> None:
             if not job.settings.resume:
                 _set_aside(job)
         job.status.owns_folder = True
-        with errors.reported(path := job.settings.output / RECIPE_NAME), staged(path) as draft:
-            draft.write_text(job.start.recipe_text, "utf-8", "replace")
+        write_recipe(job, errors)
+
+
+def write_recipe(job: Job, errors: WriteErrors) -> None:
+    with errors.reported(path := job.settings.output / RECIPE_NAME), staged(path) as draft:
+        draft.write_text(job.start.recipe_text, "utf-8", "replace")
 
 
 def _set_aside(job: Job) -> None:

@@ -148,11 +148,14 @@ def _train(train: Train, first: FirstNetwork, status: Status, started: float) ->
 
 def with_batch_placed(job: Job) -> Job:
     """Record which plan the batch sizes are for, so that no other is given them."""
-    settings, place = job.settings, {"batch_for": job.settings.batch_for or job.on_gpu}
-    if (settings.slots or settings.minibatches) and place["batch_for"] != job.on_gpu:
-        log.info("Leaving out the batch sizes, which are for %s on the GPU.", settings.batch_for)
-    start = replace(job.start, settings=job.start.settings | place)
-    return replace(job, settings=replace(settings, batch_for=place["batch_for"]), start=start)
+    settings, place = job.settings, job.settings.batch_for or job.on_gpu
+    if (settings.slots or settings.minibatches) and place != job.on_gpu:
+        log.info("Leaving out the batch sizes, which were chosen with %s on the GPU.", place)
+    start = replace(job.start, settings=job.start.settings | {"batch_for": place})
+    job = replace(job, settings=replace(settings, batch_for=place), start=start)
+    if job.status.owns_folder:
+        folder.write_recipe(job, WriteErrors())
+    return job
 
 
 def work_once(train: Train, job: Job) -> Rest | None:

@@ -33,7 +33,7 @@ Work = Callable[[Job], Rest | None]
 FUSED, GRAPHS = "fused kernels", "CUDA graphs"
 
 START_SECONDS = 90.0  # to compile kernels or wake a GPU, and meet, on a slow machine
-COMPILE_SECONDS = 360.0  # the same where torch compiles, which can take three minutes
+COMPILE_SECONDS = (150.0, 360.0)  # the same where torch compiles, in a short run and a long one
 DRAIN_SECONDS = 1.0  # for the work that a GPU has been given
 SILENCE_SECONDS = 10.0  # workers beat at every decision and minibatch
 GRACE_SECONDS = 0.3  # from the deadline to the kill
@@ -206,8 +206,9 @@ def _run_plan(work: Work, job: Job, plan: Plan) -> Rest | None:
 
 def _watch(workers: list[Child[Any]], job: Job) -> Rest | None:
     now, last_beat, silence = time.monotonic(), heartbeat.last, 0.0
-    start_seconds = min(START_SECONDS, max(30.0, (job.status.deadline - now) / 3))
-    start_seconds, rest = COMPILE_SECONDS if job.fused else start_seconds, None
+    third, rest = (job.status.deadline - now) / 3, None
+    least, most = COMPILE_SECONDS if job.fused else (30.0, START_SECONDS)
+    start_seconds = min(most, max(least, third))
     while workers:
         workers[0].has_answer(POLL_SECONDS)
         for worker in [worker for worker in workers if worker.has_answer()]:
