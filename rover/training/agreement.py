@@ -116,7 +116,11 @@ def _differing(theirs: Profile, ours: Profile) -> tuple[int, ...]:
     """A drain that differs counts as the spare sensor that would show it."""
     pairs = list(zip(theirs.estimates(), ours.estimates(), strict=True))
     std = np.maximum(pairs[1][0][0], pairs[1][1][0])
-    tolerances = (MEAN_TOLERANCE * std, SPREAD_TOLERANCE * std, CORRELATION_TOLERANCE)
+    tolerances: tuple[Any, ...] = (
+        MEAN_TOLERANCE * std,
+        SPREAD_TOLERANCE * std,
+        CORRELATION_TOLERANCE,
+    )
     mean, spread, relations = (
         np.nan_to_num(abs(one - other) - tolerance - ERRORS * np.hypot(error, other_error), nan=1.0)
         for ((one, error), (other, other_error)), tolerance in zip(pairs, tolerances, strict=True)
