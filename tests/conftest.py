@@ -27,7 +27,7 @@ def compiled_kernels():
 
 @pytest.fixture(scope="session", autouse=True)
 def no_container_engines(tmp_path_factory):
-    """So that no test reaches this machine's daemon, or depends on its images."""
+    """So that no test reaches this machine's daemon."""
     folder = tmp_path_factory.mktemp("engines")
     for name in ("docker", "podman"):
         (folder / name).symlink_to(shutil.which("false"))

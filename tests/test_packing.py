@@ -83,7 +83,7 @@ def test_a_runs_recipe_is_packed_without_what_belongs_to_its_machine(tmp_path):
     packed = tomllib.loads(files["submitted.toml"].decode())
     assert packed["gamma"] == 0.91
     assert not packed.keys() & set(recipe.MACHINE)
-    assert re.search("seconds = 120.0, output = .*device = cpu, workers = 2, simulator", lines[0])
+    assert re.search("Left out .*seconds = 120.0, .*simulator = embedded", lines[0])
     assert f"Budget on the platform: {Settings().seconds:,g} s" in lines[1]
     assert re.search(f"From {tmp_path}:.*gamma=0.91", " ".join(lines), re.S)
 
@@ -95,6 +95,7 @@ def test_a_runs_recipe_is_packed_without_what_belongs_to_its_machine(tmp_path):
         ((), "leave_out = 'fold-a'", "leave_out = fold-a cannot be submitted"),
         ((), "gama = 0.9", "did you mean 'gamma'"),
         (("--check", "a.zip"), "", "only one of"),
+        (("--recipe", "other.toml"), "", "conflict"),
         (("--secnds", 5), "", "--secnds"),
     ],
 )

@@ -6,8 +6,7 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-import tyro
-
+from rover import flags
 from rover.errors import RoverError, clear_errors, require_between
 from rover.files import require_writable, staged
 from rover.machine import outlive_the_log_reader
@@ -92,10 +91,12 @@ def main() -> None:
         if signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, lambda number, _: sys.exit(128 + number))
     with clear_errors():
-        options = tyro.cli(Options)
+        options = flags.parse(Options)
         require_between("seconds", options.seconds, 1, 2 * defaults.HOUR)
         if sum(map(bool, (options.check, options.rehearse, options.recipe))) > 1:
             raise RoverError("give only one of --check, --rehearse and --recipe")
+        if options.check and (options.base or options.seconds):
+            raise RoverError("--check runs nothing, so it would not use --base or --seconds")
         if options.check:
             check(options.check, options.check)
         elif options.rehearse:
