@@ -14,6 +14,8 @@ from rover.training.run import budget, logger
 budget.NOMINAL_TICKS_PER_SECOND, logger.LINE_SECONDS = 5000, 0.1
 reward, write = train.training_reward, Path.write_bytes
 squeezed = small_disk(Path(os.environ["ROVER_PLATFORM_OUTPUT"]), 600_000)
-train.training_reward = lambda *given: reward(*given) * (np.nan if faults.strikes("nan") else 1)
+train.training_reward = lambda *given: (
+    {"x": given[0].x * np.nan} if faults.strikes("nan") else reward(*given)
+)
 Path.write_bytes = lambda *given: (squeezed if faults.strikes("disk") else write)(*given)
 train.main()

@@ -110,7 +110,8 @@ def test_the_runner_plays_on_tensors_as_it_does_on_arrays():
         slow, quick = plain.step(actions), fast.step(torch.from_numpy(actions))
         for ours, theirs in zip(fast.inputs, plain.inputs, strict=True):
             assert np.array_equal(ours.numpy(), theirs)
-        assert np.allclose(list(vars(quick).values()), list(vars(slow).values()), atol=1e-3)
+        for name, value in vars(slow).items():
+            assert np.allclose(getattr(quick, name), value, atol=1e-3)
     assert fast.attempts.tolist() == plain.attempts.tolist()
     assert plain.attempts.max() > 10  # two digits in a respawn's seed
 

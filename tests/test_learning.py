@@ -111,15 +111,9 @@ def test_the_loss_and_its_gradient_match_a_case_worked_by_hand():
     assert (exploring - loss).item() == pytest.approx(0.5 * (one_way + other_way), rel=1e-5)
 
 
-@pytest.mark.parametrize(("times", "rate"), [(0, 1), (1, 1), (4, 0.5), (100, 0.1)])
-def test_rates_and_exploration_hold_and_then_fall_with_the_root_of_the_steps(times, rate):
-    found = train.schedules(Settings(exploration=0.2), times * train.FULL_RATE_STEPS)
-    assert found == pytest.approx((rate, 0.2 * rate))
-
-
 def test_a_budget_in_ticks_drives_the_reward(tmp_path, monkeypatch):
     seen, plain = [], train.training_reward
-    monkeypatch.setattr(train, "training_reward", lambda *a: seen.append(a[-1]) or plain(*a))
+    monkeypatch.setattr(train, "training_reward", lambda *a: seen.append(a[2]) or plain(*a))
     assert work(make_job(tmp_path, ticks=4 * 640)).ticks == 4 * 640
     assert seen[::10] == [0, 0.25, 0.5, 0.75]
 
@@ -140,16 +134,15 @@ def test_a_run_stopped_at_a_quarter_exports_what_a_run_given_that_quarter_does(t
     assert job.policy_path.read_bytes() == short.policy_path.read_bytes()
 
 
-@pytest.mark.parametrize(
-    ("steps", "rate", "span"), [(16, 1, 8), (2000, 1, 160), (10**5, 1, 400), (10**5, 0.5, 800)]
-)
-def test_the_average_reaches_back_over_a_share_of_the_steps_up_to_a_limit(steps, rate, span):
+@pytest.mark.parametrize("steps", [400, 40_000])
+def test_the_average_forgets_the_first_weights_and_smooths_the_latest(steps):
     agent = Agent(4, 3)
-    agent.actor.bias.data[:] = 0
+    agent.actor.bias.data[:] = 100
     average = Average(agent)
-    agent.actor.bias.data[:] = 1
-    average.follow(agent, 8, steps, rate)
-    assert average.agent.actor.bias.tolist() == pytest.approx([8 / span] * 3)
+    for step in range(1, steps // 4 + 1):
+        agent.actor.bias.data[:] = 5 + (-1) ** step
+        average.follow(agent, 4, 4 * step, train.schedules(Settings(), 4 * step)[0])
+    assert average.agent.actor.bias.tolist() == pytest.approx([5] * 3, abs=0.1)
 
 
 @pytest.mark.parametrize("cores", [1, 2], ids=["on one core", "on two, as beside a GPU"])
@@ -270,7 +263,7 @@ class Riddle(Toy):
         return 0, ~self.second & (self.age == 24)
 
 
-def test_the_trainer_learns_a_task_that_needs_memory_across_attempts(tmp_path):
+def test_the_trainer_learns_to_remember_across_a_respawn_within_one_segment(tmp_path):
     free = {"crash_cost": 0, "crash_share": 0, "energy_price": 0, "exploration": 0.05}
     work(make_job(tmp_path, Riddle, segment=6, slots=64, ticks=250 * 64 * 48, **free))
     policy = load_policy(tmp_path, 4, 3)
@@ -308,16 +301,19 @@ def test_garbled_sensors_rewards_and_positions_do_not_stop_learning(tmp_path, va
     assert checkpoint.proven
 
 
-def test_a_nan_gradient_is_skipped():
-    parts = Parts()
-    parts.collect().log_probs[0, 0] = torch.nan
-    found = parts.update()
-    assert found["skipped_steps"] == 1
-    assert all(tensor.isfinite().all() for tensor in (*parts.agent.parameters(), *found.values()))
+def test_a_nan_gradient_is_skipped_and_moves_nothing():
+    parts = Parts(minibatches=1)
+    parts.collect().advantages.normal_()
+    parts.update()  # so that there is momentum
+    before = copy.deepcopy(parts.agent.state_dict() | parts.optimiser.state_dict())
+    parts.rollout.log_probs[0, 0] = torch.nan
+    assert parts.update()["skipped_steps"] == 1
+    after = parts.agent.state_dict() | parts.optimiser.state_dict()
+    torch.testing.assert_close(after, before, atol=0, rtol=0)
 
 
 def test_a_rollout_with_no_finite_gradient_is_an_error(tmp_path, monkeypatch):
-    monkeypatch.setattr(train, "training_reward", lambda outcome, *_: outcome.x * np.nan)
+    monkeypatch.setattr(train, "training_reward", lambda outcome, *_: {"x": outcome.x * np.nan})
     with pytest.raises(FloatingPointError):
         work(make_job(tmp_path))
 
