@@ -97,8 +97,7 @@ def play(
         runner, zones = TrialRunner(simulator), simulator.worlds["zones"]
         for _ in decisions(runner, new_driver(), share):
             pass
-        counts = zones_crossed(zones, runner.attempts, runner.x)
-        return np.vstack((runner.scores, zones["failures"].sum(axis=1), *counts))
+        return np.vstack((runner.scores, zones["failures"].sum(axis=1), *zones_crossed(zones)))
 
     batches = parallel_map(play_batch, range(0, len(chosen), BATCH), cores)
     scores, failures, crossed, entered = np.hstack(list(batches))

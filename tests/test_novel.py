@@ -20,6 +20,7 @@ from rover.sim.catalogue import pack
 from rover.sim.core import EmbeddedSimulator
 from rover.sim.formula import EXTENDED, Signal
 from rover.sim.splits import FOLDS, pool_of, require_custom, training_pool, zones_crossed
+from rover.sim.state import Ending
 from rover.training.settings import Settings
 from rover.trials import TrialRunner
 
@@ -201,18 +202,19 @@ def test_the_benchmark_tells_a_fair_biome_from_a_deadly_one(brief):
 def test_the_share_of_zones_crossed_agrees_with_following_each_attempt():
     simulator = EmbeddedSimulator(32, pool_of("train"))
     runner, zones = TrialRunner(simulator), simulator.worlds["zones"]
-    crossed, entered = np.zeros((2, 32), int)
+    crossed, entered, flat = np.zeros((3, 32), int)
     for outcome in decisions(runner, scripted("best"), range(32)):
         for slot in np.flatnonzero(runner.attempt_start | runner.trial_over):
             ends = zones["end"][slot]
             passed = sum(end <= outcome.x[slot] for index, end in enumerate(ends) if index % 3)
             crossed[slot] += passed
+            flat[slot] |= simulator.last_endings[slot] == Ending.BATTERY
             in_hazard = ends.searchsorted(outcome.x[slot]) % 3 > 0
             entered[slot] += passed + (outcome.failed[slot] and in_hazard)
     assert 0 < crossed.sum() < entered.sum()
-    found = np.array(zones_crossed(zones, runner.attempts, runner.x))
-    # An ending within one decision of a border may be counted on its other side.
-    assert np.abs(found - (crossed, entered)).sum() <= 4
+    found = np.array(zones_crossed(zones))
+    assert flat.sum() < 16  # a flat battery may count against an earlier zone
+    np.testing.assert_array_equal(found[:, flat == 0], np.array((crossed, entered))[:, flat == 0])
     played = novel.play(lambda: scripted("best"), pool_of("train"), range(32))
     assert played.crossed == found[0].sum() / found[1].sum()
 

@@ -3,15 +3,13 @@
 from functools import cache
 from itertools import islice
 
-import numpy as np
-
 from rover.errors import RoverError, nearest
 from rover.sim import compose, custom, novel_closed, novel_open, screen
 from rover.sim.biome import Biome
 from rover.sim.biomes import ANCHORS, TRAINING
 from rover.sim.invent import invent
 from rover.sim.kernel import Table
-from rover.simulator import Floats, Integers
+from rover.simulator import Integers
 
 UNSEEN_SEED, UNSEEN_COUNT = 12, 48  # frozen: reported on, never trained on
 INVENTED_COUNT = 256  # from the generator that training draws from, with a seed of their own
@@ -90,13 +88,12 @@ def pool_of(split: str) -> tuple[Biome, ...]:
     return tuple(biome for biome in TRAINING if (biome.name in FOLDS[fold]) == (fold == split))
 
 
-def zones_crossed(zones: Table, attempts: Integers, x: Floats) -> tuple[Integers, Integers]:
-    """For each trial that is over: how often it crossed a zone of the split, and entered one.
+def zones_crossed(zones: Table) -> tuple[Integers, Integers]:
+    """How often each trial crossed a zone of the split, and entered one.
 
-    `zones` is the simulator's, [slots, ZONES], and the rest are the runner's. Each attempt counts.
-    Anchors do not, nor does the zone that the clock cut short.
+    Each attempt counts. Anchors do not, nor does the zone that the clock cut short. A flat battery
+    counts against the zone that took the most of it.
     """
-    failures, of_split = zones["failures"], zones["biome"] >= len(ANCHORS)
-    beyond = attempts[:, None] - failures.cumsum(axis=1) - (x[:, None] < zones["end"])
-    crossed = np.maximum(beyond, 0) * of_split
-    return crossed.sum(axis=1), (crossed + failures * of_split).sum(axis=1)
+    of_split = zones["biome"] >= len(ANCHORS)
+    crossed, failed = ((zones[name] * of_split).sum(axis=1) for name in ("exits", "failures"))
+    return crossed, crossed + failed
