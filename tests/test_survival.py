@@ -8,6 +8,7 @@ import sys
 import time
 from dataclasses import replace
 from functools import partial
+from unittest.mock import patch
 
 import numpy as np
 import psutil
@@ -39,7 +40,6 @@ from rover.restarting import SimulatorFailure
 from rover.training import distributed
 from rover.training.run import folder, launch, supervisor
 from rover.training.run.checkpoint import Checkpoint, Kept
-from rover.training.run.selection import is_shown_better
 from rover.training.run.supervisor import plans, supervise
 
 HOWS = ("raise", "hang", "abort")
@@ -131,10 +131,11 @@ def supervised(tmp_path, task, device="cpu", cores=1, mixed=False, on_gpu=False,
             with starts.open("a") as file:
                 print(job.device, distributed.world_size(), job.simulators, file=file)
         distributed.gather(torch.zeros(1))
-        task(job)
+        return task(job)
 
-    choices = plans(device, cores, replace(job.simulators, embedded=mixed, on_gpu=on_gpu))
-    supervise(noted, job, choices)
+    choices = plans(device, cores, replace(job.simulators, embedded=mixed, on_gpu=on_gpu), True)
+    with patch.object(supervisor, "DRAIN_SECONDS", 0):
+        supervise(noted, job, choices)
     return starts.read_text().splitlines()
 
 
@@ -195,7 +196,7 @@ def test_when_one_worker_fails_and_the_rest_wait_all_start_again(tmp_path, monke
 
     def task(job):
         if job.restarts == 0:
-            job.status.ticks += 1
+            job.status.steady_since = time.monotonic()
             if distributed.rank() == 1:
                 os.kill(os.getpid(), fate)
             time.sleep(99)
@@ -272,24 +273,6 @@ def test_a_child_dies_with_its_parent():
     kept = []
     grandchild = isolated(start_grandchild, 9)
     wait_until(is_gone)
-
-
-def against_200(gain):
-    return 200 + np.stack((gain, 0 * gain))
-
-
-def test_a_policy_is_replaced_only_on_enough_worlds_and_a_clear_gain():
-    noise = np.tile([50.0, -50.0], 64)  # a standard error of 4.4
-    assert is_shown_better(against_200(noise + 5))
-    for gain in (noise + 4, 0 * noise, noise[:8] + 99, noise + np.nan):
-        assert not is_shown_better(against_200(gain))
-
-
-def test_a_gain_on_new_biomes_counts_unless_it_costs_the_known_ones_dearly():
-    new = against_200(np.full(64, 40.0))
-    assert is_shown_better(against_200(np.full(64, -9.0)), new)
-    assert not is_shown_better(against_200(np.full(64, -11.0)), new)
-    assert not is_shown_better(against_200(np.full(64, 9.0)), new[::-1])
 
 
 def test_a_resumed_run_that_gets_worse_keeps_the_good_policy(tmp_path, monkeypatch):

@@ -36,6 +36,10 @@ class Settings:
     """Cores to use, with one process on each. None means all that the CPU quota allows."""
     device: str = "auto"
     """cpu, cuda, cuda:N, or auto: the GPU if it works and is faster."""
+    fuse: bool | None = None
+    """Compile the GPU's code, which takes about a minute. None means if the budget repays it."""
+    exports: int | None = None
+    """How many times to choose the export. None means 4 in a short run, else every two minutes."""
     simulator: SimulatorName | None = None
     """None means the contest's wherever any of its packages is installed, else the embedded one."""
     resume: bool = False
@@ -46,6 +50,8 @@ class Settings:
     """Start from this weights file, or a run's. For home use: a submission may hold no weights."""
     evaluate: bool = False
     """Afterwards, score the policy with evaluate.py."""
+    rehearse: bool = False
+    """Make the hour's start-up checks, outside the budget, and fail on a restart or a lost part."""
     leave_out: Literal["fold-a", "fold-b", "fold-c"] | None = None
     """Train without one fold of the embedded simulator's biomes, to test transfer to it."""
 
@@ -58,6 +64,8 @@ class Settings:
     """Trials played at once on each core, or on the GPU. None suits the device and the budget."""
     minibatches: int | None = None
     """Optimiser steps per epoch. None sizes it for the device and the budget."""
+    batch_for: OnGpu | None = "nothing"
+    """The two above apply only with this much on the GPU. As flags, they are for this machine."""
     epochs: int = 1
     """Passes over each rollout."""
     segment: int = 30
@@ -142,6 +150,7 @@ _LIMITS = {
     "ticks": (1, 10**15),
     "seed": (0, 2**63 - 1),
     "workers": (1, 256),
+    "exports": (2, 10**4),
     "invented": (0, 0.9),
     "slots": (1, 2**16),
     "segment": (1, math.inf),

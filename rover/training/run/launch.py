@@ -6,8 +6,8 @@ import os
 import signal
 import sys
 import time
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -16,22 +16,25 @@ import torch
 
 from agent import Agent
 from rms import RunningMeanStd
-from rover import rules, weights
+from rover import measure, rules, weights
 from rover.errors import RoverError, clear_errors
 from rover.machine import outlive_the_log_reader, reuse_freed_memory, usable_cores
-from rover.processes import STOP_SIGNALS
+from rover.processes import STOP_SIGNALS, USER_SIGNALS, handle
+from rover.shortfalls import shortfalls
+from rover.simulator import Spec
 from rover.training import distributed, recipe
 from rover.training.envs import Simulators
-from rover.training.priors import initialise
 from rover.training.run import folder, probes
+from rover.training.run.budget import should_fuse
 from rover.training.run.checkpoint import (
+    UNCHANGED,
     Checkpoint,
     Kept,
     checkpoint_path,
     saved_settings,
     with_average,
 )
-from rover.training.run.job import Job, Status
+from rover.training.run.job import Job, Rest, Status
 from rover.training.run.logger import WriteErrors
 from rover.training.run.run import Run
 from rover.training.run.supervisor import GRACE_SECONDS, plans, supervise
@@ -40,25 +43,26 @@ from rover.weights import Policy
 
 log = logging.getLogger(__name__)
 Train = Callable[[Settings, Run], None]
+FirstNetwork = Callable[[Spec, Settings], tuple[Agent, RunningMeanStd]]
 TICKS_TO_LEARN = 30_000_000  # the default recipe beats its first weights well before these
 
 
-def launch(train: Train, started: float) -> None:
+def launch(train: Train, first: FirstNetwork, started: float) -> None:
     """Run `train` on every worker. `started` is when the process began, on the monotonic clock."""
     outlive_the_log_reader()
     reuse_freed_memory()
     logging.basicConfig(level=logging.INFO, format="%(message)s")
     status = Status.new()
     status.deadline = math.inf
-    for number in STOP_SIGNALS:
-        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
-            signal.signal(number, status.ask_to_stop)
+    handle(STOP_SIGNALS, status.ask_to_stop)
     with clear_errors():
-        job = _train(train, status, started)
+        job = _train(train, first, status, started)
         if distributed.rank() == 0:
             distributed.leave()
-            require_success(job)
-            log.info("Policy: %s", job.policy_path)
+            explain_export(job)
+            with _summed_up(status):
+                require_success(job)
+            log.info("Policy: %s. %s", job.policy_path, summary(status))
             if job.settings.evaluate and not status.stop:
                 script = Path(train.__code__.co_filename).with_name("evaluate.py")
                 words = (script, job.policy_path.absolute(), "--simulator", job.simulators.name)
@@ -66,45 +70,107 @@ def launch(train: Train, started: float) -> None:
         distributed.leave()
 
 
-def _train(train: Train, status: Status, started: float) -> Job:
+def explain_export(job: Job) -> None:
+    """Say so if the export lacks the end of this run's training, or all of it."""
+    status = job.status
+    if status.ticks > job.start.ticks and (status.refusal or not status.replaced):
+        what = "The export is an earlier policy" if status.replaced else UNCHANGED
+        why = status.refusal.decode(errors="replace") or "it was never compared"
+        where = f", {job.latest_path}," * job.latest_path.exists()
+        log.warning("%s. The latest policy%s did not replace it: %s.", what, where, why)
+
+
+def summary(status: Status) -> str:
+    """What the last line says of any run that got as far as its workers."""
+    restarts = status.restarts + distributed.restarts_by_torchrun()
+    return f"Restarts: {restarts}. Did without: {shortfalls}."
+
+
+@contextmanager
+def _summed_up(status: Status) -> Iterator[None]:
+    try:
+        yield
+    except RoverError as error:
+        raise RoverError(f"{' '.join(str(error).splitlines())}. {summary(status)}") from error
+
+
+def _train(train: Train, first: FirstNetwork, status: Status, started: float) -> Job:
     if under_torchrun := "TORCHELASTIC_RUN_ID" in os.environ:
         distributed.join_under_torchrun()
     settings, resumed = distributed.from_leader(read_settings)
+    if settings.on_platform:  # where they mean something else
+        handle(USER_SIGNALS, signal.SIG_IGN)
     # Leaving Python takes a share of the time that loading it took, on a machine of any speed.
     exit_seconds = GRACE_SECONDS + min(0.2 + 0.4 * (time.monotonic() - started), 5.0)
-    status.deadline = min(status.deadline, started + settings.seconds - exit_seconds)
+
+    def start_the_clock(now: float) -> None:
+        status.deadline = min(status.deadline, now + settings.seconds - exit_seconds)
+
+    if not settings.rehearse:
+        start_the_clock(started)
 
     def cancelled() -> bool:
         return status.stop or time.monotonic() > status.deadline
 
     with ExitStack() as exits:
         if distributed.rank() == 0:
+            measure.playable(settings.mix)
             exits.enter_context(folder.claimed(settings.output))
         simulators, shows_energy = probes.find_simulator(settings, cancelled)
         log.info("Simulator: %s", simulators.name)
-        job = new_job(settings, simulators, status, started, resumed)
+        job = new_job(settings, first, simulators, status, started, resumed)
         if settings.energy_price and not shows_energy:
             log.warning("This simulator's reward does not show the energy spent, so it is free.")
+            shortfalls.note("the price of energy", "the reward does not show it", fault=False)
             job = replace(job, settings=replace(settings, energy_price=0.0))
         best, status.kept = distributed.from_leader(lambda: (open_output(job), status.kept))
         simulators = distributed.from_leader(
             partial(probes.add_embedded, simulators, settings, cancelled)
         )
         job = replace(job, best=Policy.of(best), simulators=simulators)
+        go: Callable[[Job], None] = partial(work, train)
         if under_torchrun:  # which has started the workers, and is what watches them
-            work(train, _share_of_this_rank(job, cancelled))
+            job = _share_of_this_rank(job, cancelled)
         else:
             cores = settings.workers or usable_cores()
             device, simulators = probes.choose_device(settings, simulators, cores, cancelled)
-            supervise(partial(work, train), job, plans(device, cores, simulators))
+            choices = plans(device, cores, simulators, should_fuse(settings))
+            go = partial(supervise, partial(work_once, train), choices=choices)
+            job = replace(job, device=device, simulators=simulators)
+        job = with_batch_placed(job)
+        if settings.rehearse:
+            start_the_clock(now := time.monotonic())
+            job = replace(job, origin=now - job.start.seconds)
+        with _summed_up(status):
+            go(job)
     return job
 
 
-def work(train: Train, job: Job | None) -> None:
-    while job:
-        run = Run(job)
-        train(job.settings, run)
-        job = run.close()
+def with_batch_placed(job: Job) -> Job:
+    """Record which plan the batch sizes are for, so that no other is given them."""
+    settings, place = job.settings, job.settings.batch_for or job.on_gpu
+    if (settings.slots or settings.minibatches) and place != job.on_gpu:
+        log.info("Leaving out the batch sizes, which were chosen with %s on the GPU.", place)
+    start = replace(job.start, settings=job.start.settings | {"batch_for": place})
+    job = replace(job, settings=replace(settings, batch_for=place), start=start)
+    if job.status.owns_folder:
+        folder.write_recipe(job, WriteErrors())
+    return job
+
+
+def work_once(train: Train, job: Job) -> Rest | None:
+    run, settings = Run(job), job.settings
+    if settings.batch_for not in (None, job.on_gpu):
+        settings = replace(settings, slots=None, minibatches=None)
+    train(settings, run)
+    return run.close()
+
+
+def work(train: Train, job: Job) -> None:
+    """The whole job in this process, with no supervisor."""
+    while rest := work_once(train, job):
+        simulators = job.status.remaining(job.simulators)
+        job = replace(job, start=rest.start, best=rest.best, simulators=simulators, fused=False)
 
 
 def read_settings(arguments: Sequence[str] | None = None) -> tuple[Settings, Checkpoint | None]:
@@ -114,7 +180,7 @@ def read_settings(arguments: Sequence[str] | None = None) -> tuple[Settings, Che
     path = checkpoint_path(settings.output)
     if distributed.restarts_by_torchrun() and path.exists():
         saved = Checkpoint.load(path)
-        own = settings.resume or saved.settings == saved_settings(settings)
+        own = settings.resume or saved.has_settings(saved_settings(settings))
         if own and not saved.finished:  # otherwise the failure came before this run's first one
             layers.append({"resume": True, **saved.budget_left})
     if not recipe.resolve(*layers).resume:
@@ -124,11 +190,12 @@ def read_settings(arguments: Sequence[str] | None = None) -> tuple[Settings, Che
         raise RoverError(
             f"the run in {settings.output} has finished: give --seconds or --ticks to extend it"
         )
-    return recipe.resolve(recipe.typed(saved.settings) | saved.budget_left, *layers), saved
+    return recipe.resumed(saved.settings, saved.budget_left, *layers), saved
 
 
 def new_job(
     settings: Settings,
+    first: FirstNetwork,
     simulators: Simulators,
     status: Status,
     started: float,
@@ -137,15 +204,10 @@ def new_job(
     """Check the settings against the simulator, and find the state to start from."""
     spec = simulators.spec
     settings.require_whole_segments(spec.trial_ticks)
-    first = Policy(Agent(spec.obs_dim, spec.action_dim), RunningMeanStd(spec.obs_dim))
-    initialise(first.agent, spec.macros, settings.seed)
     if resumed:
-        for name, shape in rules.tensor_shapes(spec.obs_dim, spec.action_dim).items():
-            if (found := getattr(resumed.state.get(name), "shape", "absent")) != shape:
-                raise RoverError(
-                    f"the checkpoint does not fit the {simulators.name} simulator: "
-                    f"{name} is {found}, not {shape}"
-                )
+        shapes = rules.tensor_shapes(spec.obs_dim, spec.action_dim)
+        complaint = f"the checkpoint does not fit the {simulators.name} simulator"
+        weights.require_shapes(resumed.state, shapes, complaint)
         start = resumed
     elif settings.init:
         read = partial(weights.read, settings.init, spec.obs_dim, spec.action_dim)
@@ -154,10 +216,8 @@ def new_job(
     else:
         start = Checkpoint({}, {})
     start = start.extended(settings)
-    whole = {"seconds": start.budget or math.inf, "ticks": start.tick_budget}
-    text = recipe.to_toml(recipe.values_of(settings) | whole)
-    best = Policy.of(start.averaged) if start.proven else first.snapshot()
-    return Job(settings, text, simulators, start, best, status, started - start.seconds)
+    best = Policy.of(start.averaged) if start.proven else Policy(*first(spec, settings)).snapshot()
+    return Job(settings, simulators, start, best, status, started - start.seconds)
 
 
 def open_output(job: Job) -> weights.Arrays:
@@ -189,6 +249,11 @@ def require_success(job: Job) -> None:
         Kept.UNPROVEN: "is no better than an untrained one",
         Kept.PROVEN: "is the one from before",
     }[Kept(status.kept)]
+    if job.settings.rehearse and status.ticks < (wanted := job.start.tick_budget or 1):
+        raise RoverError(f"the rehearsal failed: it trained {status.ticks:,} of {wanted:,} ticks")
+    if job.settings.rehearse and (shortfalls.has_fault or status.stop):
+        cause = "it was stopped" if status.stop else "a part was lost"
+        raise RoverError(f"the rehearsal failed: {cause}")
     if job.settings.on_platform and status.kept >= Kept.UNPROVEN and path.exists():
         return
     if status.unsaved:
@@ -203,13 +268,17 @@ def require_success(job: Job) -> None:
 
 def _share_of_this_rank(job: Job, cancelled: probes.Cancelled) -> Job:
     """Under torchrun. Replicas stay identical only on one kind of device and with equal batches."""
-    device, gpus = job.settings.device, torch.cuda.device_count()
+    device, gpus = job.settings.device, probes.count_gpus(job.settings, cancelled)
     cores = job.settings.workers or usable_cores() // int(os.environ["LOCAL_WORLD_SIZE"])
     (everyone,) = distributed.gather(torch.tensor([gpus * (device != "cpu"), max(1, cores)]))
     all_have_gpus, cores = everyone.amin(0).tolist()
     if not all_have_gpus:
+        if (job.settings.workers or 1) > 1:
+            raise RoverError("--workers would not be used: give torchrun --nproc-per-node instead")
         return job
     own = device if ":" in device else f"cuda:{int(os.environ['LOCAL_RANK']) % gpus}"
     sound = probes.simulates_on(own, job.simulators, cores, cancelled)
     on_gpu = bool(distributed.gather(torch.tensor(float(sound)))[0].all())
-    return replace(job, device=own, cores=cores, simulators=replace(job.simulators, on_gpu=on_gpu))
+    job = replace(job, device=own, cores=cores, simulators=replace(job.simulators, on_gpu=on_gpu))
+    fused = on_gpu and should_fuse(job.settings) and not distributed.restarts_by_torchrun()
+    return replace(job, fused=fused)
