@@ -4,14 +4,25 @@ STAND_IN_PHYSICS=0.9 gives it nine tenths of our grip and of our torque.
 """
 
 import os
+import subprocess
+import sys
 from dataclasses import replace
 
 import numpy as np
 
-from rover import rules
+from rover import SCRIPTS, rules
 from rover.sim.biome import Effect
 from rover.sim.catalogue import pack
 from rover.sim.core import EmbeddedSimulator
+
+
+def compile_apart(cache):
+    """A simulator that is slow to open is killed and tried again. This compiler outlives a try."""
+    os.makedirs(cache, exist_ok=True)
+    program = f"import {EmbeddedSimulator.__module__} as core; core.compile_kernels()"
+    once = ["sh", "-c", '[ -e "$0" ] || { "$@" && touch "$0"; }', f"{cache}/compiled"]
+    command = ["flock", cache, *once, sys.executable, "-c", program]
+    subprocess.run(command, cwd=SCRIPTS, start_new_session=True, check=True)
 
 
 def with_physics(factor, slots):
@@ -43,4 +54,6 @@ class Core:
 class MarsRoverVecEnv:
     def __init__(self, num_envs, biome_split=1):
         assert biome_split == 1, "only the training split may be opened"
+        if cache := os.environ.get("NUMBA_CACHE_DIR"):  # empty at first, in an image
+            compile_apart(cache)
         self.obs_dim, self.core = rules.OBS_DIM, Core(num_envs)
