@@ -9,7 +9,11 @@ import pytest
 import torch
 from helpers import run
 
+from agent import Agent
 from rover import graphs
+from rover.errors import RoverError
+from rover.training import fusion
+from rover.training.fast_gru import FastGRU
 
 INTERPRETED = """
 import torch
@@ -35,10 +39,22 @@ def test_the_fused_gru_and_its_gradients_match_torchs():
     assert max(map(float, errors)) < 0.005
 
 
+def test_a_gru_with_a_wrong_gradient_is_refused_and_one_that_only_rounds_is_not():
+    class Shortsighted(FastGRU):
+        def _recur_backward(self, gradients):
+            super()._recur_backward(gradients * (torch.arange(self.steps) > 0)[:, None, None])
+
+    agent = Agent(148, 19)
+    plain = FastGRU(agent, 30, 16, torch.float32)
+    fusion.require_same(agent, FastGRU(agent, 30, 16, torch.bfloat16), plain)
+    with pytest.raises(RoverError, match="fused GRU"):
+        fusion.require_same(agent, Shortsighted(agent, 30, 16, torch.float32), plain)
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("card", [90, 120])
 @pytest.mark.parametrize("name", ["forward", "backward"])
-def test_the_fused_gru_compiles_within_an_rtx_5090s_shared_memory(card, name, tmp_path, monkeypatch):
+def test_the_fused_gru_fits_an_rtx_5090s_shared_memory(card, name, tmp_path, monkeypatch):
     monkeypatch.setitem(os.environ, "TRITON_CACHE_DIR", str(tmp_path))
     import triton
     from triton.backends.compiler import GPUTarget

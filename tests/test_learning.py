@@ -34,7 +34,7 @@ from rover.training.envs import Envs
 from rover.training.fast_gru import FastGRU
 from rover.training.optim import Average, Optimiser, ValueScale
 from rover.training.priors import initialise
-from rover.training.reward import shows_energy, training_reward
+from rover.training.reward import State, shows_energy, training_reward
 from rover.training.rollout import Rollout
 from rover.training.run import launch
 from rover.training.settings import Settings
@@ -64,7 +64,7 @@ class Parts:
 
     def collect(self):
         parts = (self.envs, self.agent, self.rms, self.acting, self.memory, self.rollout)
-        train.collect(*parts, self.settings, 0)
+        self.logged = train.collect(*parts, self.settings, 0)
         return self.rollout
 
     def update(self):
@@ -348,18 +348,60 @@ def test_the_optimiser_matches_torchs_muon_and_adam():
         assert (mine - other).norm() < (0.03 if in_bfloat16 else 1e-3) * (other - start).norm()
 
 
+def rewards(settings, decisions, **fields):
+    """The rewards of a slot's decisions. A field is one value, or a list to cycle through."""
+    usual = {"x": 100.0, "failed": False, "seconds_left": 110.0, "battery": 60.0}
+    given = dict.fromkeys(Outcome.__annotations__, 0.0) | usual | fields
+    state, found = State(*np.zeros((len(State._fields), 1))), []
+    for index in range(decisions):
+        now = {name: np.resize(value, decisions)[index, None] for name, value in given.items()}
+        now["obs"] = np.full((1, 148), now.pop("battery") / 75)
+        found.append(sum(training_reward(Outcome(**now), settings, 0, state).values())[0])
+    return np.array(found)
+
+
 def test_a_crash_costs_the_distance_thrown_away_up_to_what_time_could_add():
-    failed, seconds_left = np.array([False, True, True]), np.array([110, 110, 5])
-    x, progress, gain = np.full(3, 100.0), np.ones(3), np.full(3, 0.25)
-    outcome = Outcome(x, progress, gain, np.zeros(3), failed, seconds_left)
     settings = Settings(progress_pay=0.5, crash_cost=10, crash_share=0.5)
-    assert training_reward(outcome, settings, 0).tolist() == [0.75, 0.75 - 60, 0.75 - 15]
+    ends = {"failed": [False, True, True], "seconds_left": [110, 110, 5]}
+    found = rewards(settings, 3, progress=1, record_gain=0.25, **ends)
+    assert found.tolist() == [0.75, 0.75 - 60, 0.75 - 15]
 
 
 def test_spending_energy_costs_and_gaining_it_earns_nothing():
-    zero, energy = np.zeros(3), np.array([0.5, -2, 99])
-    outcome = Outcome(zero, zero, zero, energy, zero > 0, zero)
-    assert training_reward(outcome, Settings(energy_price=2), 0).tolist() == [-1, 0, -10]
+    assert rewards(Settings(energy_price=2), 3, energy=[0.5, -2, 99]).tolist() == [-1, 0, -10]
+
+
+@pytest.mark.parametrize(
+    "dying", [{}, {"x": np.linspace(50, 100, 76), "battery": np.linspace(40, 0, 76)}]
+)
+def test_a_slow_death_costs_what_a_crash_does_and_most_of_it_before_the_end(dying):
+    settings = Settings(crash_cost=10, crash_share=0.5)
+    found = rewards(settings, 76, failed=[False] * 75 + [True], **dying)
+    assert found.sum() == pytest.approx(-60)
+    assert found[:-1].sum() < -55
+
+
+def test_a_rover_that_gets_away_has_its_charge_refunded():
+    found = rewards(Settings(), 60, x=[100] * 59 + [100.5], battery=[60, np.nan])
+    assert found[-1] > 40
+    assert found.sum() == pytest.approx(0, abs=1e-9)
+
+
+def test_a_reward_term_sees_the_decision_keeps_state_for_a_trial_and_is_logged(monkeypatch):
+    def counting(outcome, settings, progress, state):
+        state.still[:] += 1
+        terms = {"count": state.still, "action": outcome.action, "attempt": 100 * outcome.attempt}
+        return terms | {"x": 0 * outcome.obs[:, 0]}
+
+    monkeypatch.setattr(train, "training_reward", counting)
+    parts = Parts()
+    for _ in range(3):
+        rollout = parts.collect()
+        parts.envs.start_due_trials(0.0)
+    decisions = rollout.inputs[..., -1] * parts.envs.spec.trial_ticks / 8
+    torch.testing.assert_close((rollout.rewards - rollout.actions) % 100, decisions + 1)
+    assert set((rollout.rewards // 100).unique().tolist()) > {1}
+    assert parts.logged["reward_action"] == pytest.approx(rollout.actions.float().mean())
 
 
 def test_energy_is_read_only_from_a_reward_of_the_known_form():

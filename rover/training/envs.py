@@ -167,6 +167,8 @@ class Envs(TrialRunner):
 
             pools = list(pool_shares(self._settings, 0.0))
             where = device if simulators.on_gpu else None
-            self._embedded.append(Curriculum(pools, slots, self._settings.seed, self._random, where))
+            self._embedded.append(
+                Curriculum(pools, slots, self._settings.seed, self._random, where)
+            )
             parts.append(self._embedded[-1].simulator)
         return Combined(parts) if len(parts) > 1 else parts[0]

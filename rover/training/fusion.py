@@ -10,6 +10,7 @@ from typing import ParamSpec, TypeVar
 import torch
 
 from agent import Agent
+from rover.errors import RoverError
 from rover.training.fast_gru import FastGRU
 
 Arguments = ParamSpec("Arguments")
@@ -44,4 +45,20 @@ def fastest_gru(agent: Agent, steps: int, slots: int, dtype: torch.dtype) -> Fas
         return FastGRU(agent, steps, slots, dtype)
     from rover.training.fused_gru import FusedGRU  # Triton comes only with torch for CUDA
 
-    return FusedGRU(agent, steps, slots, dtype)
+    gru = FusedGRU(agent, steps, slots, dtype)
+    require_same(agent, gru, FastGRU(agent, steps, slots, dtype))
+    return gru
+
+
+def require_same(agent: Agent, *pair: FastGRU) -> None:
+    """On this very card and batch, since a compiler's mistake could only slow the learning."""
+    like, shape = agent.actor.weight, (pair[0].steps, pair[0].slots)
+    inputs = like.new_empty(*shape, agent.input_dim).normal_()
+    weights = like.new_empty(*shape, agent.hidden_size).uniform_(-1, 1)
+    parameters, results = [*agent.encoder.parameters(), *agent.gru.parameters()], []
+    for gru in pair:
+        memory = gru(inputs, weights[0])
+        results.append([memory, *torch.autograd.grad(memory, parameters, weights)])
+    for ours, plain in zip(*results, strict=True):
+        if not (ours - plain).norm() <= 0.05 * plain.norm():
+            raise RoverError("the fused GRU does not compute what the plain one does")

@@ -1,8 +1,9 @@
 """The training reward. It is not the score, and the policy's inputs never see it."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 
 from rover import rules, worlds
 from rover.simulator import Floats, Simulator
@@ -15,6 +16,9 @@ DECISION = HOLD / rules.TICKS_PER_SECOND  # s
 USUAL_SPEED = 2.0  # m/s, over a whole trial
 MOST_ENERGY = 5.0  # per decision; more would be a term of the reward that we do not know
 MOST_METRES = 5.0  # per decision; more is a glitch of the sensor
+STUCK_METRES, STUCK_SECONDS = 0.5, 10.0  # an attempt ends that gains no more in so long
+BATTERY, CAPACITY = 6, 75.0  # its sensor, in edition 12
+RESERVE, RESERVE_PER_SECOND = 3.0, 0.35  # of the battery, for the time that is left
 
 
 class State(NamedTuple):
@@ -34,18 +38,37 @@ def training_reward(
     A crash is charged at once, because its true cost, driving the same ground again, lies beyond
     the discount's horizon. That cost is never more than the time left could have added. Energy
     has a price for the same reason, but charging earns nothing, or the rover might stop for it.
+    A slow death would be discounted, so its charge falls due as it nears, and escape refunds it.
 
     On a GPU the arrays and `progress` are tensors, so keep to operators and methods such as `clip`,
     and change `state` in place.
     """
     thrown_away = outcome.x.clip(max=USUAL_SPEED * outcome.seconds_left)
     crash_cost = settings.crash_cost + settings.crash_share * thrown_away
+    danger = settings.early_charge * _danger(outcome, state)
+    due = crash_cost * (danger + outcome.failed).clip(max=1)
+    charge = due - state.charged
+    state.charged[:] = due * ~outcome.failed
     return {
         "record": outcome.record_gain.clip(max=MOST_METRES),
         "progress": settings.progress_pay * outcome.progress.clip(-MOST_METRES, MOST_METRES),
         "energy": -settings.energy_price * outcome.energy.clip(0.0, MOST_ENERGY),
-        "crash": -crash_cost * outcome.failed,
+        "crash": -charge,
     }
+
+
+def _danger(outcome: Outcome, state: State) -> Floats:
+    """From 0 to 1, as the rover comes to be stuck, or its battery to be flat."""
+    moved = outcome.x >= state.mark + STUCK_METRES
+    state.mark[:] = (state.mark + moved * (outcome.x - state.mark)) * ~outcome.failed
+    state.still[:] = ~moved * (state.still + DECISION)
+    stuck = ((state.still - 1) / (STUCK_SECONDS - 1)).clip(0, 1)
+    if outcome.obs.shape[1] != rules.OBS_DIM:
+        return stuck
+    reserve = RESERVE + RESERVE_PER_SECOND * outcome.seconds_left
+    flat = (1 - CAPACITY * outcome.obs[:, BATTERY] / reserve).clip(0, 1)
+    xp: Any = torch if isinstance(flat, torch.Tensor) else np
+    return xp.fmax(stuck, flat)  # which passes over a broken sensor's NaN
 
 
 def shows_energy(simulator: Simulator) -> tuple[bool, bool]:

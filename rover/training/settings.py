@@ -79,6 +79,8 @@ class Settings:
     """Charge, in metres, for an attempt that ends before the clock."""
     crash_share: float = 0.5
     """A further charge, as a share of the distance that the crash throws away."""
+    early_charge: float = 1.0
+    """Share of both that falls due while the rover gets stuck or runs flat. Escape refunds it."""
     energy_price: float = 0.5
     """Charge, in metres, for each unit of battery spent. A trial starts with 60."""
     gamma: float = 0.975
@@ -159,6 +161,7 @@ _LIMITS = {
     "progress_pay": (0, math.inf),
     "crash_cost": (0, math.inf),
     "crash_share": (0, math.inf),
+    "early_charge": (0, 1),
     "energy_price": (0, math.inf),
     "gamma": (0, 0.9999),
     "gae_lambda": (0, 1),
