@@ -20,7 +20,7 @@ from rover import worlds
 from rover.courses import Courses, SimulatorName, choose_simulator
 from rover.errors import RoverError, clear_errors, require_between, require_device
 from rover.files import policy_file
-from rover.statistics import Estimate
+from rover.statistics import Estimate, possible
 
 QUANTILES = (0.0, 0.1, 0.25, 0.5, 0.75, 0.9, 1.0)
 MAX_TRIALS = 10**7
@@ -68,10 +68,11 @@ def summarise(scores: NDArray[np.float64]) -> dict[str, Any]:
 def compare(first: NDArray[np.float64], second: NDArray[np.float64]) -> dict[str, Any]:
     """Second minus first, world by world, which cancels most of the luck of the draw."""
     difference = Estimate.of(second - first)
+    interval = difference.interval
     return {
         "mean": difference.mean,
         "standard_error": difference.error,
-        "interval": difference.interval,
+        "interval": interval and possible(*interval, float(first.mean())),
     }
 
 

@@ -8,11 +8,25 @@ from typing import Literal
 import numpy as np
 from numpy.typing import ArrayLike
 
+from rover.rules import FINISH_X
+
 MOST_SEEDS = 1000
 # Metres. Most seeds lie within about 3 of their mean, but an occasional one lands 30 lower, and a
 # few seeds that happen to hold none of those look surer than they are.
 LEAST_SEED_STD = 6.0
 POWER_ERRORS = 0.84  # a normal draw is below this four times in five
+
+
+def possible(low: float, high: float, base: float) -> tuple[float, float]:
+    """An interval of the gain over a mean score of `base`, cut to what scores allow.
+
+    No gain or loss exceeds the course. Where the interval is still wider than the course, the
+    samples say next to nothing, and it ends where the other score would be 0 or the finish.
+    """
+    low, high = max(low, -FINISH_X), min(high, FINISH_X)
+    if high - low > FINISH_X:
+        return max(low, -base), min(high, FINISH_X - base)
+    return low, high
 
 
 @dataclass(frozen=True)
@@ -31,7 +45,7 @@ class Estimate:
 
     @property
     def interval(self) -> tuple[float, float] | None:
-        """The 95% confidence interval, from Student's t."""
+        """The 95% confidence interval, from Student's t. Show a user its `possible` part."""
         from scipy.special import stdtrit  # the platform's image need not have SciPy
 
         if self.error is None:
@@ -81,7 +95,7 @@ class Comparison:
         if None in (self.base.error, self.other.error, self.worlds.error):
             return None
         reach = self._reach((self.base, self.other), self.worlds)
-        return self.difference - reach, self.difference + reach
+        return possible(self.difference - reach, self.difference + reach, self.base.mean)
 
     @property
     def verdict(self) -> Literal["better", "worse", "cannot tell"]:

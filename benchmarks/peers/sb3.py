@@ -5,23 +5,21 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
-import numpy as np
 import torch
 from gymnasium import spaces
 from sb3_contrib import RecurrentPPO
 from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
-from stable_baselines3.common.vec_env import VecEnv
 
-from benchmarks.peers.common import blank_policy, restart_finished
+from benchmarks.peers.common import blank_policy
 from rover import rules
-from rover.courses import Courses
+from rover.env_sb3 import RoverVecEnv
 from rover.scoring import Driver
 from rover.simulator import Floats, Integers
 from rover.training.priors import first_biases
 from rover.training.reward import training_reward
 from rover.training.settings import Settings
-from rover.trials import HOLD, TrialRunner
+from rover.trials import HOLD, Outcome, TrialRunner
 from rover.weights import Policy
 
 SLOTS, STEPS, MINIBATCHES, RATE = 256, 30, 4, 3e-3  # the best score among those tried
@@ -34,34 +32,30 @@ def network_inputs(layout: Policy, runner: TrialRunner) -> Floats:
     return layout.agent.encoder_input(layout.rms.normalize(obs), *rest).numpy()
 
 
-class Trials(VecEnv):
-    """The batched runner as one VecEnv, with no Python per slot beyond the dicts that sb3 wants."""
+class Trials(RoverVecEnv):
+    """With our inputs and reward, and no time spent on `infos`."""
 
-    def __init__(self, seed: int) -> None:
-        self.runner = TrialRunner(Courses("embedded").open(SLOTS))
-        self.layout = blank_policy(self.runner.spec)
-        self._random, self._settings = np.random.default_rng(seed), Settings()
-        inputs = spaces.Box(-rules.SENSOR_CLIP, rules.SENSOR_CLIP, (self.layout.agent.input_dim,))
-        super().__init__(SLOTS, inputs, spaces.Discrete(len(rules.MACROS)))
+    shows_clock = True
+
+    def __init__(self) -> None:
+        super().__init__(SLOTS)
+        self.layout, self._settings = blank_policy(self.runner.spec), Settings()
+        size = self.layout.agent.input_dim
+        self.observation_space = spaces.Box(-rules.SENSOR_CLIP, rules.SENSOR_CLIP, (size,))
 
     def reset(self) -> Floats:
-        restart_finished(self.runner, self._random)
+        super().reset()
         self.layout.rms.update(self.runner.obs)
+        return self.observations()
+
+    def observations(self) -> Floats:
         return network_inputs(self.layout, self.runner)
 
-    def step_async(self, actions: Integers) -> None:
-        self._actions = actions
+    def rewards(self, outcome: Outcome) -> Floats:
+        return REWARD_SCALE * training_reward(outcome, self._settings, progress=0.0)
 
-    def step_wait(self) -> Any:
-        reward = training_reward(self.runner.step(self._actions), self._settings, progress=0.0)
-        over = self.runner.trial_over
-        restart_finished(self.runner, self._random)
-        return network_inputs(self.layout, self.runner), REWARD_SCALE * reward, over, [{}] * SLOTS
-
-    def _nothing(self, *_: Any, **__: Any) -> Any:
-        return [None] * SLOTS
-
-    close = get_attr = set_attr = env_method = env_is_wrapped = _nothing
+    def infos(self) -> list[dict[str, Any]]:
+        return [{} for _ in range(SLOTS)]
 
 
 class Encoder(BaseFeaturesExtractor):
@@ -92,7 +86,7 @@ def train(
 
     With `shared`, the critic reads the actor's memory: faster, but it learns less.
     """
-    trials, ours = Trials(seed), Settings()
+    trials, ours = Trials(), Settings()
     network: dict[str, Any] = {
         "features_extractor_class": Encoder,
         "lstm_hidden_size": rules.HIDDEN_SIZE,

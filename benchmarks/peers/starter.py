@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from torch.distributions import Categorical
 
-from benchmarks.peers.common import blank_policy, restart_finished
-from rover import rules
+from benchmarks.peers.common import blank_policy
+from rover import rules, worlds
 from rover.courses import Courses
 from rover.scoring import Driver, PolicyDriver
 from rover.training.priors import first_biases
@@ -17,6 +17,12 @@ from rover.trials import HOLD, TrialRunner
 SLOTS, STEPS = 64, 128
 GAMMA, GAE_LAMBDA = rules.REWARD_GAMMA**HOLD, 0.995**HOLD
 CLIP, ENTROPY, VALUE_WEIGHT, RATE = 0.2, 0.015, 0.5, 3e-4
+
+
+def restart_finished(runner: TrialRunner, random: np.random.Generator) -> None:
+    """Start a trial on a training world in every slot that has none under way."""
+    slots = np.flatnonzero(runner.trial_over | (runner.attempts == 0))
+    runner.start_trials(worlds.draw(worlds.TRAINING, random, len(slots)), slots)
 
 
 def train(seed: int) -> Iterator[tuple[int, Callable[[], Callable[[], Driver]]]]:

@@ -8,8 +8,8 @@ from tqdm import tqdm
 
 from rover.report.decisions import Decision
 from rover.report.trace import DECISION_SECONDS
-from rover.sim.biome import Biome
-from rover.sim.scene import Moment, Scene
+from rover.sim.core import EmbeddedSimulator
+from rover.sim.scene import COLOURS, Moment, Scene
 
 PAUSE_MILLISECONDS = 2000  # on each ending
 
@@ -26,18 +26,17 @@ def _moments(decisions: Sequence[Decision], speed: int) -> Iterator[tuple[Moment
 
 
 def write_gif(
-    path: Path, decisions: Sequence[Decision], biomes: Sequence[Biome], speed: int
+    path: Path, decisions: Sequence[Decision], simulator: EmbeddedSimulator, speed: int
 ) -> None:
-    shown, last = list(_moments(decisions, speed)), decisions[-1].after
-    scene = Scene(last.world, biomes, farthest=last.record)
+    shown, farthest = list(_moments(decisions, speed)), decisions[-1].after.record
+    scene = Scene(simulator)
     # One palette for all frames keeps colours steady and the file small.
-    samples = [scene.draw(moment, "Sample") for moment, _ in shown[:: max(1, len(shown) // 12)]]
-    sheet = Image.new("RGB", (samples[0].width, samples[0].height * len(samples)))
-    for index, sample in enumerate(samples):
-        sheet.paste(sample, (0, index * sample.height))
+    sheet = scene.draw(shown[0][0], farthest, "Sample")
+    for index, colour in enumerate(COLOURS):
+        sheet.paste(colour, (index, 0, index + 1, 1))
     palette = sheet.quantize(64, Image.Quantize.MAXCOVERAGE)
     frames = [
-        scene.draw(moment, caption).quantize(palette=palette, dither=Image.Dither.NONE)
+        scene.draw(moment, farthest, caption).quantize(palette=palette, dither=Image.Dither.NONE)
         for moment, caption in tqdm(shown, disable=None, leave=False, unit=" frames")
     ]
     durations = [

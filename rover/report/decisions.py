@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from rover.report.trace import Course, Failure, explained
 from rover.scoring import PolicyDriver
 from rover.sim.core import EmbeddedSimulator
+from rover.sim.probe import HazardProbe
 from rover.sim.scene import Moment
 from rover.simulator import Floats, Integers
 from rover.trials import TrialRunner
@@ -15,6 +16,7 @@ from rover.weights import Policy
 class Decision:
     before: Moment
     biome: str
+    hazards: dict[str, float]  # on the decision's first tick
     sensors: Floats  # as the policy was given them, before its normaliser
     probabilities: Floats
     value: float  # in the critic's own normalised units
@@ -31,16 +33,18 @@ def play_world(policy: Policy, simulator: EmbeddedSimulator, world: int) -> list
         seen.append((Moment.of(runner, 0), runner.obs[0].copy()))
         return driver(runner)
 
-    trial = []
+    trial, probe, course = [], HazardProbe(simulator), None
     for _, failures in explained(runner, look_and_drive, [world]):
-        before, sensors = seen.pop()
+        (before, sensors), after = seen.pop(), Moment.of(runner, 0)
+        course = course or Course.of(simulator, 0)
         decision = Decision(
             before,
-            Course.of(simulator, 0).biome_at(before.rover["x"]),
+            course.biome_at(before.rover["x"]),
+            probe(before.rover, before.world, after.word),
             sensors,
             driver.logits[0].softmax(0).numpy(),
             float(driver.values[0]),
-            Moment.of(runner, 0),
+            after,
             failures.get(0),
             bool(runner.trial_over[0]),
         )

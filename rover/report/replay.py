@@ -7,15 +7,14 @@ use_one_thread_per_task()
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import tyro
 
 from rover import rules, worlds
+from rover.courses import Courses
 from rover.errors import RoverError, clear_errors, require_between
 from rover.files import policy_file, require_writable, staged
-from rover.sim.core import EmbeddedSimulator
-from rover.sim.splits import pool_of
 
 TRIAL_SECONDS = rules.TRIAL_TICKS // rules.TICKS_PER_SECOND
 
@@ -48,7 +47,7 @@ def write_replay(options: Options) -> None:
     if options.start >= options.end:
         raise RoverError(f"--from {options.start:g} must come before --to {options.end:g}")
     path = policy_file(options.path)
-    simulator = EmbeddedSimulator(1, pool_of(options.split))
+    simulator: Any = Courses("embedded", options.split).open(1)
     require_writable(options.output, ".gif", ".csv")
 
     # These load torch and matplotlib, which takes seconds, so a typo is refused first.
@@ -67,7 +66,7 @@ def write_replay(options: Options) -> None:
         if options.output.suffix.lower() == ".csv":
             write_csv(draft, shown)
         else:
-            write_gif(draft, shown, simulator.biomes, options.speed)
+            write_gif(draft, shown, simulator, options.speed)
     print(f"Wrote {options.output}: world {options.world} scores {trial[-1].after.record:.1f} m")
 
 

@@ -1,12 +1,13 @@
 """A replay as CSV, with a row for each decision."""
 
 import csv
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from rover import rules
 from rover.report.decisions import Decision
-from rover.sim.scene import macro_name
+from rover.sim.names import macro_name
+from rover.sim.scene import engine_state
 from rover.sim.sensors import PROFILE_DISTANCES, SURVEY_DISTANCES, Sensor
 
 _WHEEL, _AXLES = ("touching", "slip", "load"), ("front", "rear")
@@ -42,12 +43,13 @@ def _as_text(name: str) -> str:
     return name if name[:1].isalpha() else f"'{name}"
 
 
-def _row(decision: Decision) -> dict[str, object]:
+def _row(decision: Decision) -> Mapping[str, object]:
     before = decision.before
     numbers = {"value": decision.value}
     numbers |= zip(ACTION_COLUMNS, decision.probabilities, strict=True)
     numbers |= {name: decision.sensors[slot] for slot, name in SENSOR_COLUMNS.items()}
-    return {
+    hazards = {f"hazard_{name}": f"{value:.6g}" for name, value in decision.hazards.items()}
+    row = {
         "seconds": f"{before.seconds:.3f}",
         "attempt": before.attempt,
         "x": f"{before.rover['x']:.3f}",
@@ -55,6 +57,7 @@ def _row(decision: Decision) -> dict[str, object]:
         "action": macro_name(decision.after.word),
         "failure": decision.failure.cause if decision.failure else "",
     } | {name: f"{number:.6g}" for name, number in numbers.items()}
+    return row | {"engine": engine_state(before.rover)} | hazards
 
 
 def write_csv(path: Path, decisions: Sequence[Decision]) -> None:

@@ -4,9 +4,12 @@ import math
 from dataclasses import dataclass
 from enum import IntEnum
 
+from rover.sim import biome_checks
 from rover.sim.formula import Signal, Value, formula
 
 Range = float | tuple[float, float]  # a pair is drawn uniformly for each zone
+# m/s: three times the top gear's. A tick then covers more ground than a wheel's width.
+SPEED_LIMIT = 40.0
 
 # What formulas may read. Motion:
 velocity = formula(Signal.VELOCITY)  # m/s; the body's along x, or the wheel's along the ground
@@ -92,6 +95,8 @@ class Effect:
 
 @dataclass(frozen=True)
 class Biome:
+    """A mistake in it, its clock or its effects raises a `RoverError` that names the field."""
+
     name: str
     grip: Range
     ambient: Range  # °C
@@ -117,3 +122,6 @@ class Biome:
     on_body: tuple[Effect, ...] = ()
     # On a course of this biome alone: factors on amplitude, roughness, craters and steps.
     relief: tuple[Range, Range, Range, Range] = (1.0, 1.0, 1.0, 1.0)
+
+    def __post_init__(self) -> None:
+        biome_checks.check(self)

@@ -18,35 +18,35 @@ from numpy.typing import ArrayLike, NDArray
 
 from rover import rules, worlds
 from rover.sim.core import EmbeddedSimulator
+from rover.sim.names import CAUSES, latest_endings, macro_name
 from rover.sim.splits import pool_of
 from rover.simulator import Flags, Floats, Integers
-from rover.trials import TrialRunner
+from rover.trials import Outcome, TrialRunner
 
 if TYPE_CHECKING:
     from rover.sim.scene import Scene
 
 Info = dict[str, Any]
 Frame = NDArray[np.uint8]
+ACTIONS = tuple(map(macro_name, rules.MACROS))  # the name of each
 SENSOR_BOUND = 100.0
 TRIAL_DECISIONS = rules.TRIAL_TICKS // rules.TICKS_PER_DECISION
 RENDER_FPS = rules.TICKS_PER_SECOND / rules.TICKS_PER_DECISION
 MAP_STEP = 200.0  # m; a frame's map grows by this much when the record leaves it
+_CAUSES = np.array([CAUSES[ending] for ending in sorted(CAUSES)], object)
 
 
-class _Trials:
-    """What the two environments share: a trial in each slot, its checks, and its pictures."""
+class Trials:
+    """What the environments share: a trial in each slot, its checks, and its pictures."""
 
     def __init__(self, slots: int, split: str) -> None:
+        _require_positive("num_envs", slots)
         self._simulator = EmbeddedSimulator(slots, pool_of(split))
         self.runner, self.started = TrialRunner(self._simulator), False
         self.observation_space = spaces.Box(-SENSOR_BOUND, SENSOR_BOUND, (rules.OBS_DIM,))
         self.action_space: spaces.Discrete[np.int64] = spaces.Discrete(len(rules.MACROS))
         self._worlds = worlds.TRAINING if split == "train" else worlds.REPORT
-        self._scenes: dict[int, tuple[tuple[int, float], Scene]] = {}
-
-    def __getstate__(self) -> dict[str, Any]:
-        """A canvas cannot be copied. A frame depends on the trial alone, so a copy draws anew."""
-        return vars(self) | {"_scenes": {}}
+        self._scene: Scene | None = None
 
     def start(
         self, slots: Integers, generators: Sequence[np.random.Generator], options: Info | None
@@ -63,17 +63,21 @@ class _Trials:
         self.runner.start_trials(chosen, slots)
         self.started = True
 
-    def step(self, actions: ArrayLike) -> None:
+    def step(self, actions: ArrayLike) -> Outcome:
         self._require_started("step()")
-        self.runner.step(self._whole_numbers("actions", actions, len(rules.MACROS)))
+        return self.runner.step(self._whole_numbers("actions", actions, len(rules.MACROS)))
 
     def info(self) -> Info:
         runner = self.runner
+        ended = runner.attempt_start & ~runner.trial_start
         return {
             "score": runner.scores,
             "elapsed": runner.elapsed,
             "attempt_start": runner.attempt_start.copy(),
+            "ending": _CAUSES[ended * latest_endings(self._simulator)],
             "world": runner.worlds.copy(),
+            "previous_action": runner.previous_action.copy(),
+            "previous_reward": runner.previous_reward.copy(),
         }
 
     def frame(self, slot: int) -> Frame:
@@ -82,13 +86,8 @@ class _Trials:
         self._require_started("render()")
         moment = Moment.of(self.runner, slot)
         farthest = MAP_STEP * math.ceil(moment.record / MAP_STEP)
-        mapped = int(self.runner.worlds[slot]), farthest
-        if slot not in self._scenes or self._scenes[slot][0] != mapped:
-            self._scenes[slot] = mapped, Scene(moment.world, self._simulator.biomes, farthest)
-        return np.array(self._scenes[slot][1].draw(moment))
-
-    def close(self) -> None:
-        self._scenes.clear()
+        self._scene = self._scene or Scene(self._simulator)
+        return np.array(self._scene.draw(moment, farthest))
 
     def _require_started(self, call: str) -> None:
         if not self.started:
@@ -105,7 +104,12 @@ class _Trials:
         return values
 
 
-def _checked_mode(render_mode: str | None, modes: list[str]) -> str | None:
+def _require_positive(name: str, count: object) -> None:
+    if not isinstance(count, int | np.integer) or count < 1:
+        raise ValueError(f"{name} must be a positive integer, not {count!r}")
+
+
+def checked_mode(render_mode: str | None, modes: list[str]) -> str | None:
     if render_mode not in (None, *modes):
         raise ValueError(f"render_mode must be None or one of {modes}, not {render_mode!r}")
     return render_mode
@@ -121,8 +125,8 @@ class RoverEnv(gymnasium.Env[Floats, np.int64]):
     metadata = {"render_modes": ["rgb_array"], "render_fps": RENDER_FPS}  # noqa: RUF012
 
     def __init__(self, split: str = "train", render_mode: str | None = None) -> None:
-        self.render_mode = _checked_mode(render_mode, ["rgb_array"])
-        self._trials = _Trials(1, split)
+        self.render_mode = checked_mode(render_mode, ["rgb_array"])
+        self._trials = Trials(1, split)
         self.observation_space = self._trials.observation_space
         self.action_space = self._trials.action_space
 
@@ -147,9 +151,6 @@ class RoverEnv(gymnasium.Env[Floats, np.int64]):
             return None
         return self._trials.frame(0)
 
-    def close(self) -> None:
-        self._trials.close()
-
     def _info(self) -> Info:
         return {name: values.item() for name, values in self._trials.info().items()}
 
@@ -172,12 +173,10 @@ class RoverVectorEnv(VectorEnv[Any, Any, Any]):
         steps = TRIAL_DECISIONS
         if max_episode_steps is not None and max_episode_steps != -1:  # `make`'s "no limit"
             steps = max_episode_steps
-        for name, count in (("num_envs", num_envs), ("max_episode_steps", steps)):
-            if not isinstance(count, int | np.integer) or count < 1:
-                raise ValueError(f"{name} must be a positive integer, not {count!r}")
+        _require_positive("max_episode_steps", steps)
         self.num_envs = num_envs
-        self.render_mode = _checked_mode(render_mode, self.metadata["render_modes"])
-        self._trials = _Trials(num_envs, split)
+        self.render_mode = checked_mode(render_mode, self.metadata["render_modes"])
+        self._trials = Trials(num_envs, split)
         self._last_tick = min(int(steps), TRIAL_DECISIONS) * rules.TICKS_PER_DECISION
         self._generators: dict[int, np.random.Generator] = {}  # of the slots that have had a seed
         self._frames: list[list[Frame]] = [[] for _ in range(num_envs)]
@@ -229,9 +228,6 @@ class RoverVectorEnv(VectorEnv[Any, Any, Any]):
             return tuple(map(self._trials.frame, range(self.num_envs)))
         collected, self._frames = self._frames, [[] for _ in self._frames]
         return tuple(collected)
-
-    def close_extras(self, **kwargs: Any) -> None:
-        self._trials.close()
 
     def _start(self, slots: Integers, options: Info | None = None) -> None:
         generators = [self._generators.get(slot, self.np_random) for slot in slots.tolist()]

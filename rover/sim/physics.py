@@ -3,6 +3,7 @@
 from rover import rules
 from rover.rules import Control
 from rover.sim import body, engine, power, wheels
+from rover.sim.biome import SPEED_LIMIT
 from rover.sim.catalogue import Catalogue
 from rover.sim.course import zone_at
 from rover.sim.engine import holds
@@ -16,6 +17,9 @@ TILT_TORQUE = 8.0
 SHORTEST_FLIGHT = 6  # ticks; a shorter hop has no landing
 STUCK_TICKS = 601
 FINISH_REWARD, CRASH_REWARD = 100.0, -30.0
+# Far beyond any crash: rad/s, and the metres that a tick may move the rover along.
+SPIN_LIMIT, STEP_LIMIT = 200.0, 3.0
+BLOWN_UP = Ending.BAD_LANDING
 
 
 @kernel
@@ -35,7 +39,8 @@ def spawn(rover: Record, world: Record) -> None:
 @kernel
 def advance(rover: Record, world: Record, catalogue: Catalogue, word: int) -> None:
     """One tick under the control word `word`."""
-    x, vx, vy, pitch_rate = rover.x, rover.vx, rover.vy, rover.pitch_rate
+    x, y, pitch = rover.x, rover.y, rover.pitch
+    vx, vy, pitch_rate = rover.vx, rover.vy, rover.pitch_rate
     zone = world.zones[rover.zone]
     _work_controls(rover, zone, word)
     engine.work_gearbox(rover)
@@ -51,6 +56,10 @@ def advance(rover: Record, world: Record, catalogue: Catalogue, word: int) -> No
     body.spring_hull(rover, world)
     body.move_body(rover)
     body.bounce_hull(rover, world)
+    blown_up = not _is_sound(rover, x)
+    if blown_up:  # it stays where it last stood
+        rover.x, rover.y, rover.pitch = x, y, pitch
+        rover.vx = rover.vy = rover.pitch_rate = 0.0
     entered = zone_at(world, rover.x, rover.zone)
     if entered != rover.zone:
         rover.zone, rover.entry_tick, rover.buildup = entered, rover.tick + 1, 0.0
@@ -70,7 +79,16 @@ def advance(rover: Record, world: Record, catalogue: Catalogue, word: int) -> No
         rover.mark, rover.mark_ticks = rover.x, 0
     rover.reward = rover.x - x - rules.REWARD_PER_COST * spent
     if rover.ending == Ending.NONE:
-        _judge(rover)
+        _judge(rover, blown_up)
+
+
+@kernel
+def _is_sound(rover: Record, x_before: float) -> bool:
+    """A hazard too strong for a tick's step makes the motion grow without bound, or NaN."""
+    is_slow = abs(rover.vx) < SPEED_LIMIT and abs(rover.vy) < SPEED_LIMIT
+    return bool(
+        is_slow and abs(rover.pitch_rate) < SPIN_LIMIT and abs(rover.x - x_before) < STEP_LIMIT
+    )
 
 
 @kernel
@@ -105,9 +123,11 @@ def _track_flight(rover: Record, vy_before: float) -> None:
 
 
 @kernel
-def _judge(rover: Record) -> None:
+def _judge(rover: Record, blown_up: bool) -> None:
     """Note the attempt's ending, if this tick brings one. It stands until the next reset."""
-    if rover.x >= rules.FINISH_X:
+    if blown_up:
+        ending, reward = BLOWN_UP, CRASH_REWARD
+    elif rover.x >= rules.FINISH_X:
         ending, reward = Ending.FINISH, FINISH_REWARD
     elif rover.bad_landing:
         ending, reward = Ending.BAD_LANDING, CRASH_REWARD

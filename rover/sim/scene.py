@@ -1,33 +1,38 @@
-"""Draws one moment of a trial on the embedded simulator. Importing this loads matplotlib."""
+"""Draws one moment of a trial on the embedded simulator."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageDraw, ImageFont
 
 from rover import rules
 from rover.plotting import own_settings
-from rover.sim import body, power, wheels
+from rover.sim import body, engine, power, wheels
 from rover.sim.biome import Biome
 from rover.sim.core import EmbeddedSimulator
-from rover.sim.kernel import Record, Table
+from rover.sim.kernel import Record
+from rover.sim.names import macro_name
+from rover.sim.probe import HazardProbe
 from rover.sim.state import NODE_SPACING, NODES
 from rover.trials import TrialRunner
 
-with own_settings():
-    from matplotlib.axes import Axes
-    from matplotlib.backends.backend_agg import FigureCanvasAgg
-    from matplotlib.figure import Figure
-    from matplotlib.patches import Circle, Polygon, Rectangle
-    from matplotlib.transforms import Affine2D
-
-BEHIND, AHEAD, HEIGHT = 6.0, 14.0, 6.0  # m in view
+# In pixels: the dashboard is above the view, and the map below it.
+WIDTH, HEIGHT, MARGIN, LINE = 720, 324, 12, 16
+VIEW_TOP, VIEW_HEIGHT, MAP_TOP, MAP_BOTTOM = 58, 216, 280, 304
+METRE, FINER = 36, 2  # the view is drawn finer and then shrunk, which smooths its edges
+BEHIND, AHEAD = 6.0, 14.0  # m in view
 BOTTOM = -100.0
-SKY, WATER, PAINT = "#f6e3cf", "#5aa7d6", "#1f5f8b"
-GROUND = ("#b5653a", "#8c5a44")  # zones alternate
-PLATE = {"facecolor": "white", "edgecolor": "none", "alpha": 0.85}  # behind text
+SKY, WATER, PAINT, TYRE = "#f6e3cf", "#5aa7d6", "#1f5f8b", "#222222"
+ALARM, CHARGE, EMPTY = "#b00020", "#009e73", "#dddddd"
+GROUND, ON_MAP = ("#b5653a", "#8c5a44"), ("#e9d1c4", "#c5aca1")  # zones alternate
+COLOURS = (SKY, WATER, PAINT, TYRE, ALARM, CHARGE, EMPTY, *GROUND, *ON_MAP)
 DRIVE_MODES = ("rear", "front", "all-wheel")
+FAINT, MOST_HAZARDS = 0.005, 8  # what the view lists
 
 
 @dataclass(frozen=True)
@@ -54,133 +59,174 @@ class Moment:
         )
 
 
-def macro_name(word: int) -> str:
-    names = [str(control.name).lower().replace("_", " ") for control in rules.Control(word)]
-    return " + ".join(names) or "coast"
+def engine_state(rover: Record) -> str:
+    if rover["running"]:
+        return "running"
+    if rover["overheated"]:
+        return "overheated"
+    return "too cold to start" if rover["temperature"] < engine.COLDEST_START else "stopped"
+
+
+@cache
+def _font(name: str = "DejaVuSansMono", size: int = 12) -> ImageFont.FreeTypeFont:
+    with own_settings():
+        import matplotlib
+
+    path = Path(matplotlib.get_data_path(), "fonts", "ttf", f"{name}.ttf")
+    return ImageFont.truetype(path, size, layout_engine=ImageFont.Layout.BASIC)
+
+
+def _write_on_plate(pen: ImageDraw.ImageDraw, at: Any, text: str, fill: str, **style: Any) -> None:
+    left, top, right, bottom = pen.textbbox(at, text, **style)
+    pen.rectangle((left - 4, top - 4, right + 4, bottom + 4), "white")
+    pen.text(at, text, fill, **style)
 
 
 class Scene:
-    """The side view, the dashboard, and a strip that maps `world` as far as `farthest`."""
+    """The side view, the dashboard, and a strip that maps the course as far as `farthest`."""
 
-    @own_settings()
-    def __init__(self, world: Record, biomes: Sequence[Biome], farthest: float) -> None:
-        figure = Figure(figsize=(8, 3.6), dpi=90)
-        self._canvas = FigureCanvasAgg(figure)
-        self._names = [biomes[index].name for index in world["zones"]["biome"]]
-        view = self._view = figure.add_axes((0, 0.17, 1, 2 / 3))
-        view.set_axis_off()
-        view.add_patch(Rectangle((0, 0), 1, 1, transform=view.transAxes, color=SKY, zorder=0))
-        nowhere = np.zeros((3, 2))
-        # Two zones at most are in view, one of each colour.
-        self._waters = [Polygon(nowhere, color=WATER, linewidth=0) for _ in GROUND]
-        self._grounds = [Polygon(nowhere, color=colour, linewidth=0) for colour in GROUND]
-        self._hull = Polygon(nowhere, color=PAINT)
-        self._wheels = [Circle((0, 0), wheels.RADIUS, color="#222222") for _ in range(2)]
-        for patch in (*self._waters, *self._grounds, self._hull, *self._wheels):
-            view.add_patch(patch)
-        self._signs = [view.text(0, 0, "", weight="bold", bbox=PLATE, clip_on=True) for _ in GROUND]
-        self._banner = view.text(
-            0.5,
-            0.85,
-            "",
-            transform=view.transAxes,
-            ha="center",
-            color="#b00020",
-            size=12,
-            bbox=PLATE,
-            weight="bold",
-        )
-        strip = figure.add_axes((0.02, 0.07, 0.96, 0.08))
-        _draw_map(strip, world["zones"], self._names, farthest)
-        self._here = strip.axvline(0, color=PAINT, linewidth=4)
-        self._record = strip.axvline(0, color="black", linewidth=1)
-        self._gauge = Rectangle(
-            (0.86, 0.865), 0, 0.04, color="#009e73", transform=figure.transFigure
-        )
-        figure.add_artist(Rectangle((0.86, 0.865), 0.12, 0.04, color="#dddddd"))
-        self._texts = [
-            figure.text(x, y, "", family="monospace")
-            for x, y in ((0.02, 0.935), (0.02, 0.87), (0.86, 0.935))
-        ]
-        figure.add_artist(self._gauge)
-        # These are drawn for each frame, over the rest, which is drawn once.
-        self._moving = [view, self._here, self._record, self._gauge, *self._texts]
-        for artist in self._moving:
-            artist.set_animated(True)
-        self._canvas.draw()
-        self._backdrop = self._canvas.copy_from_bbox(figure.bbox)
+    def __init__(self, simulator: EmbeddedSimulator) -> None:
+        self._biomes, self._probe = simulator.biomes, HazardProbe(simulator)
 
-    @own_settings()
-    def draw(self, moment: Moment, banner: str = "") -> Image.Image:
-        rover = moment.rover
-        x, y = float(rover["x"]), float(rover["y"])
-        self._view.set(xlim=(x - BEHIND, x + AHEAD), ylim=(y - HEIGHT / 2, y + HEIGHT / 2))
-        self._place_ground(moment.world, x, y)
-        corners = np.array([(-1, -1), (1, -1), (1, 0), (0.6, 1), (-1, 1)])
-        pose = (
-            Affine2D()
-            .scale(body.HALF_LENGTH, body.HALF_HEIGHT)
-            .rotate(rover["pitch"])
-            .translate(x, y)
-        )
-        self._hull.set_xy(pose.transform(corners))
-        for circle, name in zip(self._wheels, ("front", "rear"), strict=True):
-            circle.set_center((rover[name]["x"], rover[name]["y"]))
-        self._here.set_xdata([x, x])
-        self._record.set_xdata([moment.record] * 2)
-        self._gauge.set_width(0.12 * rover["battery"] / power.CAPACITY)
-        self._banner.set_text(banner)
-        engine = DRIVE_MODES[rover["drive_mode"]] if rover["running"] else "ENGINE OFF"
-        texts = (
-            f"{moment.seconds:5.1f} s  attempt {moment.attempt}  X {x:3.0f} m  "
-            f"record {moment.record:3.0f} m  {rover['vx']:4.1f} m/s",
-            f"gear {rover['gear'] or 'N'}  {engine:<10}  action: {macro_name(moment.word)}",
-            f"battery {rover['battery']:2.0f}",
-        )
-        for label, text in zip(self._texts, texts, strict=True):
-            label.set_text(text)
-        self._canvas.restore_region(self._backdrop)
-        for artist in self._moving:
-            self._canvas.figure.draw_artist(artist)
-        return Image.fromarray(np.asarray(self._canvas.buffer_rgba())).convert("RGB")
+    def draw(self, moment: Moment, farthest: float, banner: str = "") -> Image.Image:
+        rover, zones = moment.rover, moment.world["zones"]
+        biomes = [self._biomes[index] for index in zones["biome"]]
+        hazards = self._probe(rover, moment.world, moment.word & ~rules.ONE_SHOT)
+        view = _View(rover)
+        signs = view.draw_ground(moment.world)
+        view.draw_rover(rover)
+        view.draw_forces(hazards)
+        frame = Image.new("RGB", (WIDTH, HEIGHT), "white")
+        frame.paste(view.image.reduce(FINER), (0, VIEW_TOP))
+        pen = ImageDraw.Draw(frame)
+        for index, left in signs:
+            at = left + MARGIN, VIEW_TOP + VIEW_HEIGHT - 10
+            _write_on_plate(pen, at, _name(biomes[index]), "black", font=_font(), anchor="ls")
+        if lines := _hazard_lines(moment, biomes[rover["zone"]], hazards):
+            at = WIDTH - 170, VIEW_TOP + 8
+            _write_on_plate(pen, at, "\n".join(lines), ALARM, font=_font(), spacing=2)
+        if banner:
+            bold = _font("DejaVuSans-Bold", 15)
+            _write_on_plate(pen, (MARGIN, VIEW_TOP + 10), banner, ALARM, font=bold)
+        _draw_dashboard(pen, moment)
+        _draw_map(pen, moment, biomes, 1.1 * farthest + AHEAD)
+        return frame
 
-    def _place_ground(self, world: Record, x: float, y: float) -> None:
-        for artist in (*self._waters, *self._grounds, *self._signs):
-            artist.set_visible(False)
+
+def _name(biome: Biome) -> str:
+    return " ".join(biome.name.split())
+
+
+class _View:
+    """The ground around a rover, drawn in the world's metres."""
+
+    def __init__(self, rover: Record) -> None:
+        self._centre = complex(rover["x"], rover["y"])
+        self.image = Image.new("RGB", (FINER * WIDTH, FINER * VIEW_HEIGHT), SKY)
+        self._pen = ImageDraw.Draw(self.image)
+
+    def _pixels(self, points: Any) -> list[float]:
+        """From points written x + y * 1j. Physics that has blown up leaves some anywhere."""
+        offsets = (np.asarray(points, complex) - self._centre).conjugate()
+        pixels = FINER * (METRE * (offsets + BEHIND) + 0.5j * VIEW_HEIGHT)
+        return np.nan_to_num(pixels.view(float)).clip(-1e4, 1e4).tolist()
+
+    def draw_ground(self, world: Record) -> list[tuple[int, float]]:
+        """Returns the zones with room for a name, and the frame's pixel at which each begins."""
+        left, signs = self._centre.real - BEHIND, []
         for index, zone in enumerate(world["zones"]):
-            start = max(zone["start"] if index else -np.inf, x - BEHIND)
-            end = min(zone["end"], x + AHEAD)
+            start = max(zone["start"] if index else -np.inf, left)
+            end = min(zone["end"], self._centre.real + AHEAD)
             if start >= end:
                 continue
+            floor = [complex(end, BOTTOM), complex(start, BOTTOM)]
+            if zone["liquid"]:
+                surface = [complex(x, zone["water_level"]) for x in (start, end)]
+                self._pen.polygon(self._pixels(surface + floor), WATER)
             nodes = np.arange(np.floor(start / NODE_SPACING), end / NODE_SPACING + 1).astype(int)
             stored = nodes.clip(0, NODES - 1)
             heights = np.where(world["void"][stored], BOTTOM, world["heights"][stored])
-            outline = [
-                (start, BOTTOM),
-                *zip(nodes * NODE_SPACING, heights, strict=True),
-                (end, BOTTOM),
-            ]
-            self._grounds[index % 2].set(xy=outline, visible=True)
-            self._signs[index % 2].set(
-                position=(start + 0.3, y - HEIGHT / 2 + 0.3),
-                text=self._names[index],
-                visible=end - start > 3,
-            )
-            if zone["liquid"]:
-                level = zone["water_level"]
-                pool = [(start, BOTTOM), (start, level), (end, level), (end, BOTTOM)]
-                self._waters[index % 2].set(xy=pool, visible=True)
+            outline = np.append(nodes * NODE_SPACING + 1j * heights, floor)
+            self._pen.polygon(self._pixels(outline), GROUND[index % 2])
+            if end - start > 3:
+                signs.append((index, METRE * (start - left)))
+        return signs
+
+    def draw_rover(self, rover: Record) -> None:
+        along, up = np.array([(-1, 1, 1, 0.6, -1), (-1, -1, 0, 1, 1)])
+        hull = body.HALF_LENGTH * along + 1j * body.HALF_HEIGHT * up
+        turn = np.exp(1j * rover["pitch"])
+        self._pen.polygon(self._pixels(self._centre + turn * hull), PAINT)
+        if rover["panel"]:
+            panel = 1j * (body.HALF_HEIGHT + 0.15) + rover["panel"] * np.array([-1, 1])
+            self._pen.line(self._pixels(self._centre + turn * panel), CHARGE, 4 * FINER)
+        for wheel in (rover["front"], rover["rear"]):
+            corners = complex(wheel["x"], wheel["y"]) + wheels.RADIUS * np.array([-1 + 1j, 1 - 1j])
+            self._pen.ellipse(self._pixels(corners), TYRE)
+
+    def draw_forces(self, hazards: dict[str, float]) -> None:
+        """An arrow for push and lift together, and a curved one for twist."""
+        force, twist = complex(hazards["push"], hazards["lift"]), hazards["twist"]
+        if abs(force) > 0.2:
+            self._arrow(force / abs(force) * np.array([0, 0.7 + 2 * math.tanh(abs(force) / 6)]))
+        if abs(twist) > 0.1:
+            sweep = math.copysign(0.2 + math.tanh(abs(twist) / 3), twist)
+            self._arrow(1.3j * np.exp(1j * np.linspace(-sweep, sweep, 12)))
+
+    def _arrow(self, path: Any) -> None:
+        tip, way = path[-1], np.exp(1j * np.angle(path[-1] - path[-2]))
+        head = tip + way * np.array([0.25, 0.14j, -0.14j])
+        self._pen.line(self._pixels(self._centre + path), ALARM, 3 * FINER)
+        self._pen.polygon(self._pixels(self._centre + head), ALARM)
 
 
-def _draw_map(strip: Axes, zones: Table, names: list[str], farthest: float) -> None:
-    length = 1.1 * farthest + AHEAD
-    strip.set(xlim=(0, length), ylim=(0, 1), yticks=[])
-    strip.tick_params(labelsize=8, pad=1)
-    strip.xaxis.set_major_formatter("{x:.0f} m")
-    for index, zone in enumerate(zones[zones["start"] < length]):
-        start, end = max(zone["start"], 0), min(zone["end"], length)
-        strip.axvspan(
-            start, end, color=GROUND[index % 2], alpha=0.3 + 0.2 * (index % 2), linewidth=0
-        )
-        if end - start > length / 14:
-            strip.text((start + end) / 2, 0.45, names[index], ha="center", va="center", size=8)
+def _hazard_lines(moment: Moment, biome: Biome, hazards: dict[str, float]) -> list[str]:
+    rover, clock, lines = moment.rover, biome.clock, []
+    if any(effect.when for effect in (*biome.on_body, *biome.on_wheels)):
+        ticks = (rover["tick"] + clock.offset) % clock.period
+        state, until = ("ON", clock.window) if ticks < clock.window else ("off", clock.period)
+        lines.append(f"{'clock ' + state:<14}{(until - ticks) / rules.TICKS_PER_SECOND:6.1f} s")
+    wind = moment.world["zones"][rover["zone"]]["wind"]
+    values = hazards | {"wind": wind, "buildup": rover["buildup"]}
+    strongest = sorted(values, key=lambda name: -abs(values[name]))[:MOST_HAZARDS]
+    shown = (name for name in values if name in strongest and abs(values[name]) >= FAINT)
+    return lines + [f"{name:<14}{values[name]:+8.2f}" for name in shown]
+
+
+def _draw_dashboard(pen: ImageDraw.ImageDraw, moment: Moment) -> None:
+    rover = moment.rover
+    parts = {"heater": rover["heating"], "panel": rover["immobilised"], "lidar": rover["scan_ticks"]}
+    lines = (
+        f"{moment.seconds:5.1f} s  attempt {moment.attempt}  X {rover['x']:3.0f} m  "
+        f"record {moment.record:3.0f} m  {rover['vx']:4.1f} m/s",
+        f"gear {rover['gear'] or 'N'}  {DRIVE_MODES[rover['drive_mode']]:<9}  "
+        f"action: {macro_name(moment.word)}",
+        f"engine {engine_state(rover)}  {rover['rpm']:4.0f} rpm  {rover['temperature']:3.0f} °C  "
+        f"air {rover['ambient']:3.0f} °C  {'  '.join(name for name in parts if parts[name])}",
+    )
+    colours = "black", "black", "black" if rover["running"] else ALARM
+    for index, (line, colour) in enumerate(zip(lines, colours, strict=True)):
+        pen.text((MARGIN, 5 + LINE * index), line, colour, _font())
+    left = WIDTH - MARGIN - 86
+    pen.text((left, 5), f"battery {rover['battery']:2.0f}", "black", _font())
+    for share, colour in ((1.0, EMPTY), (rover["battery"] / power.CAPACITY, CHARGE)):
+        pen.rectangle((left, 8 + LINE, left + 86 * share, 4 + 2 * LINE), colour)
+
+
+def _draw_map(
+    pen: ImageDraw.ImageDraw, moment: Moment, biomes: Sequence[Biome], length: float
+) -> None:
+    def pixel(x: float) -> float:
+        return MARGIN + (WIDTH - 2 * MARGIN) * min(max(x / length, 0), 1)
+
+    small, middle = _font("DejaVuSans", 10), (MAP_TOP + MAP_BOTTOM) / 2
+    for index, (start, end) in enumerate(moment.world["zones"][["start", "end"]].tolist()):
+        if start < length:
+            left, right, name = pixel(start), pixel(end), _name(biomes[index])
+            pen.rectangle((left, MAP_TOP, right, MAP_BOTTOM), ON_MAP[index % 2])
+            if small.getlength(name) < right - left:
+                pen.text(((left + right) / 2, middle), name, "black", small, "mm")
+    for x in range(0, int(0.98 * length) + 1, 20 if length < 150 else 50 if length < 400 else 100):
+        pen.text((pixel(x), MAP_BOTTOM + 3), f"{x} m", "black", small, "ma")
+    for x, colour, width in ((moment.record, "black", 1), (moment.rover["x"], PAINT, 5)):
+        pen.line((pixel(x), MAP_TOP, pixel(x), MAP_BOTTOM), colour, width)

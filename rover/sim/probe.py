@@ -1,0 +1,42 @@
+"""What the hazards are doing to a rover, which the simulator applies and does not keep."""
+
+import copy
+
+import numpy as np
+
+from rover import rules
+from rover.sim.biome_checks import FIELDS_OF
+from rover.sim.core import EmbeddedSimulator
+from rover.sim.formula import MAX_VALUES, Signal
+from rover.sim.kernel import Record
+
+_OUTPUTS = [(part, field) for part, fields in FIELDS_OF.items() for field in fields]
+# Fields of `Effect`, such as `push` and `wheel_drag`.
+HAZARDS = tuple("wheel_" * (part == "on_wheels") + field for part, field in _OUTPUTS)
+
+
+class HazardProbe:
+    """Plays one tick on a copy, whose formulas write past the signals, where nothing is cleared."""
+
+    def __init__(self, simulator: EmbeddedSimulator) -> None:
+        pools = copy.copy(simulator.pools)
+        biomes, effects, rows, _ = pools.catalogue
+        rows, signals = rows.copy(), np.zeros(MAX_VALUES + len(_OUTPUTS))
+        parts = np.full(len(rows), "", object)
+        for part in FIELDS_OF:
+            for first, stop in biomes[part].tolist():
+                for span in effects["rows"][first:stop].tolist():
+                    parts[slice(*span)] = part
+        for place, (part, field) in enumerate(_OUTPUTS, MAX_VALUES):
+            rows["target"][(parts == part) & (rows["target"] == Signal[field.upper()])] = place
+        pools.catalogue = pools.catalogue._replace(rows=rows, signals=signals)
+        self._copy, self._obs = EmbeddedSimulator(1, pools), np.zeros((1, rules.OBS_DIM), "f4")
+
+    def __call__(self, rover: Record, world: Record, word: int) -> dict[str, float]:
+        """`HAZARDS` on the next tick under `word`. A wheel's is the mean of those on the ground."""
+        sums = self._copy.pools.catalogue.signals[MAX_VALUES:]
+        self._copy.rovers[0], self._copy.worlds[0], sums[:] = rover, world, 0.0
+        self._copy.hold(np.array([[word]]), self._obs)
+        grounded = sum(self._copy.rovers[0][wheel]["load"] > 0 for wheel in ("front", "rear"))
+        sums[-len(FIELDS_OF["on_wheels"]) :] /= max(grounded, 1)
+        return dict(zip(HAZARDS, sums.tolist(), strict=True))
