@@ -18,15 +18,8 @@ POWER_ERRORS = 0.84  # a normal draw is below this four times in five
 
 
 def possible(low: float, high: float, base: float) -> tuple[float, float]:
-    """An interval of the gain over a mean score of `base`, cut to what scores allow.
-
-    No gain or loss exceeds the course. Where the interval is still wider than the course, the
-    samples say next to nothing, and it ends where the other score would be 0 or the finish.
-    """
-    low, high = max(low, -FINISH_X), min(high, FINISH_X)
-    if high - low > FINISH_X:
-        return max(low, -base), min(high, FINISH_X - base)
-    return low, high
+    """An interval of the gain over a mean score of `base`, cut to what a score can be."""
+    return max(low, -base), min(high, FINISH_X - base)
 
 
 @dataclass(frozen=True)

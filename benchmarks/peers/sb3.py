@@ -13,8 +13,8 @@ from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 
 from benchmarks.peers.common import blank_policy
 from rover import rules
-from rover.env_sb3 import RoverVecEnv
 from rover.scoring import Driver
+from rover.sim.sb3 import RoverVecEnv
 from rover.simulator import Floats, Integers
 from rover.training.priors import first_biases
 from rover.training.reward import training_reward

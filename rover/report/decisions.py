@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from rover.report.trace import Course, Failure, explained
 from rover.scoring import PolicyDriver
 from rover.sim.core import EmbeddedSimulator
-from rover.sim.probe import HazardProbe
+from rover.sim.readout import HazardProbe
 from rover.sim.scene import Moment
 from rover.simulator import Floats, Integers
 from rover.trials import TrialRunner

@@ -6,8 +6,7 @@ from pathlib import Path
 
 from rover import rules
 from rover.report.decisions import Decision
-from rover.sim.names import macro_name
-from rover.sim.scene import engine_state
+from rover.sim.readout import engine_state, macro_name
 from rover.sim.sensors import PROFILE_DISTANCES, SURVEY_DISTANCES, Sensor
 
 _WHEEL, _AXLES = ("touching", "slip", "load"), ("front", "rear")

@@ -1,15 +1,26 @@
 """What a biome is made of. `biomes.py` lists the contest's, and `invent.py` composes new ones."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import IntEnum
+from typing import Any
 
-from rover.sim import biome_checks
-from rover.sim.formula import Signal, Value, formula
+import numpy as np
+
+from rover.errors import RoverError
+from rover.sim.formula import Formula, Signal, Value, formula
 
 Range = float | tuple[float, float]  # a pair is drawn uniformly for each zone
-# m/s: three times the top gear's. A tick then covers more ground than a wheel's width.
-SPEED_LIMIT = 40.0
+LARGEST = 1e6  # of any number in a biome; a GPU multiplies them in 32 bits
+# The fields of `Effect` that act in each of a biome's two lists.
+ACTS = {
+    "on_body": (
+        "drag", "drain", "push", "lift", "twist", "vertical_drag", "pitch_drag", "fixed_drain",
+        "heat", "stall", "build",
+    ),
+    "on_wheels": ("drag", "drain", "sinkage", "suction", "grip", "thrust"),
+}  # fmt: skip
 
 # What formulas may read. Motion:
 velocity = formula(Signal.VELOCITY)  # m/s; the body's along x, or the wheel's along the ground
@@ -95,7 +106,7 @@ class Effect:
 
 @dataclass(frozen=True)
 class Biome:
-    """A mistake in it, its clock or its effects raises a `RoverError` that names the field."""
+    """A mistake raises a `RoverError` that names the field. `biome_checks.py` looks deeper."""
 
     name: str
     grip: Range
@@ -124,4 +135,78 @@ class Biome:
     relief: tuple[Range, Range, Range, Range] = (1.0, 1.0, 1.0, 1.0)
 
     def __post_init__(self) -> None:
-        biome_checks.check(self)
+        for field, value in vars(self).items():
+            if value is not getattr(Biome, field, ...):  # a default is sound
+                object.__setattr__(self, field, self._checked(field, value))
+
+    def refuse(self, field: str, problem: str) -> RoverError:
+        return RoverError(f"the biome {self.name!r}: {field} {problem}")
+
+    def _require(self, holds: object, field: str, wanted: str, value: object) -> None:
+        if not holds:
+            found = "a formula" if isinstance(value, Formula) else repr(value)
+            raise self.refuse(field, f"must be {wanted}, not {found}")
+
+    def _checked(self, field: str, value: Any) -> Any:
+        """`value`, with tuples for its lists."""
+        if field in ACTS:
+            value = tuple(value) if isinstance(value, Iterable) else (value,)
+            for index, effect in enumerate(value):
+                self._check_effect(f"{field}[{index}]", effect, ACTS[field])
+        elif field == "name":
+            self._require(isinstance(value, str) and value.strip(), field, "some text", value)
+        elif field in ("liquid", "ledges"):
+            self._require(np.isscalar(value) and value in (0, 1), field, "True or False", value)
+        elif field.startswith("rut_"):
+            self._require(_is_number(value) or value == -math.inf, field, "a number", value)
+        elif field == "clock":
+            whole = isinstance(value, Clock) and all(map(_is_whole, vars(value).values()))
+            fits = whole and value.period >= value.window >= 0 < value.period
+            self._require(fits, field, "a Clock in whole ticks, with window <= period", value)
+        elif field == "relief":
+            self._require(isinstance(value, _LISTS) and len(value) == 4, field, "4 factors", value)
+            value = tuple(self._range(field, factor) for factor in value)
+            self._require(np.hstack(value).max() <= 100, field, "factors of at most 100", value)
+        else:
+            return self._range(field, value)
+        return value
+
+    def _range(self, field: str, value: Any) -> Any:
+        is_pair = isinstance(value, _LISTS) and len(value) == 2
+        low, high = value if is_pair else (value, value)
+        self._require(_is_number(low) and _is_number(high), field, f"{_NUMBER}, or a pair", value)
+        self._require(low <= high or field == "wind", field, "a pair (low, high)", value)
+        self._require(low >= 0 or field in ("ambient", "wind"), field, "at least 0", value)
+        return (low, high) if is_pair else value
+
+    def _check_effect(self, where: str, effect: Any, acts: tuple[str, ...]) -> None:
+        self._require(isinstance(effect, Effect), where, "an Effect", effect)
+        for name, value in vars(effect).items():
+            if value is getattr(Effect, name):
+                continue
+            field = f"{where}.{name}"
+            if name == "when":
+                self._require(isinstance(value, Phase), field, "a Phase", value)
+                if not 0 < self.clock.window < self.clock.period:
+                    raise self.refuse(field, "needs a clock=Clock(period, window) that switches")
+            elif name in ("faster_than", "up_to"):
+                self._require(_is_number(value) or value == math.inf, field, "a speed", value)
+            else:
+                is_value = isinstance(value, Formula) or _is_number(value)
+                self._require(is_value, field, f"{_NUMBER}, or a formula", value)
+                if value and name not in acts:
+                    raise self.refuse(field, f"does nothing there, unlike {', '.join(acts)}")
+        if effect.up_to <= max(effect.faster_than, 0):
+            raise self.refuse(f"{where}.up_to", "must be above 0, and above faster_than")
+
+
+_LISTS, _NUMBERS = (tuple, list, np.ndarray), (float, int, np.floating, np.integer)
+_NUMBER = f"a number within ±{LARGEST:,.0f}"
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, _NUMBERS) and bool(-LARGEST <= value <= LARGEST)
+
+
+def _is_whole(value: Any) -> bool:
+    return _is_number(value) and value % 1 == 0

@@ -5,7 +5,8 @@ contest's previous-reward signal; the score so far is `info["score"]`.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import gymnasium
@@ -17,8 +18,9 @@ from gymnasium.vector.utils import batch_space
 from numpy.typing import ArrayLike, NDArray
 
 from rover import rules, worlds
+from rover.files import policy_file
 from rover.sim.core import EmbeddedSimulator
-from rover.sim.names import CAUSES, latest_endings, macro_name
+from rover.sim.readout import causes, macro_name
 from rover.sim.splits import pool_of
 from rover.simulator import Flags, Floats, Integers
 from rover.trials import Outcome, TrialRunner
@@ -33,7 +35,7 @@ SENSOR_BOUND = 100.0
 TRIAL_DECISIONS = rules.TRIAL_TICKS // rules.TICKS_PER_DECISION
 RENDER_FPS = rules.TICKS_PER_SECOND / rules.TICKS_PER_DECISION
 MAP_STEP = 200.0  # m; a frame's map grows by this much when the record leaves it
-_CAUSES = np.array([CAUSES[ending] for ending in sorted(CAUSES)], object)
+_NO_MODE = 'render() draws nothing unless made with render_mode="rgb_array"'
 
 
 class Trials:
@@ -74,10 +76,8 @@ class Trials:
             "score": runner.scores,
             "elapsed": runner.elapsed,
             "attempt_start": runner.attempt_start.copy(),
-            "ending": _CAUSES[ended * latest_endings(self._simulator)],
+            "ending": causes(self._simulator, ended),
             "world": runner.worlds.copy(),
-            "previous_action": runner.previous_action.copy(),
-            "previous_reward": runner.previous_reward.copy(),
         }
 
     def frame(self, slot: int) -> Frame:
@@ -115,10 +115,6 @@ def checked_mode(render_mode: str | None, modes: list[str]) -> str | None:
     return render_mode
 
 
-def _warn_of_no_mode() -> None:
-    gymnasium.logger.warn('render() draws nothing unless made with render_mode="rgb_array"')
-
-
 class RoverEnv(gymnasium.Env[Floats, np.int64]):
     """`gymnasium.make` adds `max_episode_steps` and the other render modes, as wrappers."""
 
@@ -126,33 +122,33 @@ class RoverEnv(gymnasium.Env[Floats, np.int64]):
 
     def __init__(self, split: str = "train", render_mode: str | None = None) -> None:
         self.render_mode = checked_mode(render_mode, ["rgb_array"])
-        self._trials = Trials(1, split)
-        self.observation_space = self._trials.observation_space
-        self.action_space = self._trials.action_space
+        self.trials = Trials(1, split)
+        self.observation_space = self.trials.observation_space
+        self.action_space = self.trials.action_space
 
     def reset(self, *, seed: int | None = None, options: Info | None = None) -> tuple[Floats, Info]:
         """`options={"world": ...}` plays the given world."""
         super().reset(seed=seed)
-        self._trials.start(np.arange(1), [self.np_random], options)
-        return self._trials.runner.obs[0].copy(), self._info()
+        self.trials.start(np.arange(1), [self.np_random], options)
+        return self.trials.runner.obs[0].copy(), self._info()
 
     def step(self, action: np.int64) -> tuple[Floats, float, bool, bool, Info]:
-        runner = self._trials.runner
+        runner = self.trials.runner
         if runner.ticks[0] >= rules.TRIAL_TICKS:
             self.reset()
         else:
-            self._trials.step([action])
+            self.trials.step([action])
         reward, truncated = float(runner.previous_reward[0]), bool(runner.trial_over[0])
         return runner.obs[0].copy(), reward, False, truncated, self._info()
 
     def render(self) -> Any:
         if self.render_mode is None:
-            _warn_of_no_mode()
+            gymnasium.logger.warn(_NO_MODE)
             return None
-        return self._trials.frame(0)
+        return self.trials.frame(0)
 
     def _info(self) -> Info:
-        return {name: values.item() for name, values in self._trials.info().items()}
+        return {name: values.item() for name, values in self.trials.info().items()}
 
 
 class RoverVectorEnv(VectorEnv[Any, Any, Any]):
@@ -176,12 +172,12 @@ class RoverVectorEnv(VectorEnv[Any, Any, Any]):
         _require_positive("max_episode_steps", steps)
         self.num_envs = num_envs
         self.render_mode = checked_mode(render_mode, self.metadata["render_modes"])
-        self._trials = Trials(num_envs, split)
+        self.trials = Trials(num_envs, split)
         self._last_tick = min(int(steps), TRIAL_DECISIONS) * rules.TICKS_PER_DECISION
         self._generators: dict[int, np.random.Generator] = {}  # of the slots that have had a seed
         self._frames: list[list[Frame]] = [[] for _ in range(num_envs)]
-        self.single_observation_space = self._trials.observation_space
-        self.single_action_space = self._trials.action_space
+        self.single_observation_space = self.trials.observation_space
+        self.single_action_space = self.trials.action_space
         self.observation_space = batch_space(self.single_observation_space, num_envs)
         self.action_space = batch_space(self.single_action_space, num_envs)
 
@@ -206,12 +202,12 @@ class RoverVectorEnv(VectorEnv[Any, Any, Any]):
         self._generators |= {slot: seeding.np_random(seed[slot])[0] for slot in seeded}
         self._start(slots, options)
         self._collect_frames(slots.tolist())
-        return self._trials.runner.obs.copy(), self._info(mask)
+        return self.trials.runner.obs.copy(), self._info(mask)
 
     def step(self, actions: ArrayLike) -> tuple[Floats, Floats, Flags, Flags, Info]:
-        runner = self._trials.runner
+        runner = self.trials.runner
         ended = (runner.ticks >= self._last_tick).nonzero()[0]
-        self._trials.step(actions)  # a hold moves every slot, and a new trial keeps nothing of it
+        self.trials.step(actions)  # a hold moves every slot, and a new trial keeps nothing of it
         if len(ended):
             self._start(ended)
         self._collect_frames(range(self.num_envs))
@@ -222,27 +218,39 @@ class RoverVectorEnv(VectorEnv[Any, Any, Any]):
     def render(self) -> tuple[Any, ...] | None:
         """A frame for each slot. With `rgb_array_list`, all since its reset or the last call."""
         if self.render_mode is None:
-            _warn_of_no_mode()
+            gymnasium.logger.warn(_NO_MODE)
             return None
         if self.render_mode == "rgb_array":
-            return tuple(map(self._trials.frame, range(self.num_envs)))
+            return tuple(map(self.trials.frame, range(self.num_envs)))
         collected, self._frames = self._frames, [[] for _ in self._frames]
         return tuple(collected)
 
     def _start(self, slots: Integers, options: Info | None = None) -> None:
         generators = [self._generators.get(slot, self.np_random) for slot in slots.tolist()]
-        self._trials.start(slots, generators, options)
+        self.trials.start(slots, generators, options)
         for slot in slots.tolist():
             self._frames[slot].clear()
 
     def _collect_frames(self, slots: Sequence[int]) -> None:
         if self.render_mode == "rgb_array_list":
             for slot in slots:
-                self._frames[slot].append(self._trials.frame(slot))
+                self._frames[slot].append(self.trials.frame(slot))
 
     def _info(self, mask: Flags) -> Info:
-        info = self._trials.info()
+        info = self.trials.info()
         return info | {f"_{name}": mask.copy() for name in info}
+
+
+def load_policy(path: str | Path, env: Any) -> Callable[[], Any]:
+    """A function that gives `env`'s next action, as a weights file plays on the leaderboard.
+
+    Call it once before each step. It has a memory for each slot, which a new trial clears.
+    """
+    from rover import scoring, weights  # these load torch
+
+    runner = env.unwrapped.trials.runner
+    driver = scoring.PolicyDriver(weights.load(policy_file(Path(path).expanduser()), runner.spec))
+    return lambda: driver(runner)[0 if isinstance(env, gymnasium.Env) else ...]
 
 
 gymnasium.register(

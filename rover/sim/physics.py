@@ -3,7 +3,6 @@
 from rover import rules
 from rover.rules import Control
 from rover.sim import body, engine, power, wheels
-from rover.sim.biome import SPEED_LIMIT
 from rover.sim.catalogue import Catalogue
 from rover.sim.course import zone_at
 from rover.sim.engine import holds
@@ -17,9 +16,8 @@ TILT_TORQUE = 8.0
 SHORTEST_FLIGHT = 6  # ticks; a shorter hop has no landing
 STUCK_TICKS = 601
 FINISH_REWARD, CRASH_REWARD = 100.0, -30.0
-# Far beyond any crash: rad/s, and the metres that a tick may move the rover along.
-SPIN_LIMIT, STEP_LIMIT = 200.0, 3.0
-BLOWN_UP = Ending.BAD_LANDING
+# Beyond these the physics has blown up: m/s (thrice the top gear's), rad/s, m in a tick, and °C.
+SPEED_LIMIT, SPIN_LIMIT, STEP_LIMIT, HEAT_LIMIT = 40.0, 200.0, 3.0, 1e5
 
 
 @kernel
@@ -85,10 +83,9 @@ def advance(rover: Record, world: Record, catalogue: Catalogue, word: int) -> No
 @kernel
 def _is_sound(rover: Record, x_before: float) -> bool:
     """A hazard too strong for a tick's step makes the motion grow without bound, or NaN."""
-    is_slow = abs(rover.vx) < SPEED_LIMIT and abs(rover.vy) < SPEED_LIMIT
-    return bool(
-        is_slow and abs(rover.pitch_rate) < SPIN_LIMIT and abs(rover.x - x_before) < STEP_LIMIT
-    )
+    sound = abs(rover.vx) < SPEED_LIMIT and abs(rover.vy) < SPEED_LIMIT
+    sound = sound and abs(rover.pitch_rate) < SPIN_LIMIT and abs(rover.x - x_before) < STEP_LIMIT
+    return bool(sound and abs(rover.temperature) < HEAT_LIMIT)
 
 
 @kernel
@@ -125,11 +122,9 @@ def _track_flight(rover: Record, vy_before: float) -> None:
 @kernel
 def _judge(rover: Record, blown_up: bool) -> None:
     """Note the attempt's ending, if this tick brings one. It stands until the next reset."""
-    if blown_up:
-        ending, reward = BLOWN_UP, CRASH_REWARD
-    elif rover.x >= rules.FINISH_X:
+    if rover.x >= rules.FINISH_X:
         ending, reward = Ending.FINISH, FINISH_REWARD
-    elif rover.bad_landing:
+    elif rover.bad_landing or blown_up:
         ending, reward = Ending.BAD_LANDING, CRASH_REWARD
     elif abs(rover.pitch) > 2.2:
         ending, reward = Ending.ROLLOVER, CRASH_REWARD

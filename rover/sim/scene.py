@@ -12,12 +12,11 @@ from PIL import Image, ImageDraw, ImageFont
 
 from rover import rules
 from rover.plotting import own_settings
-from rover.sim import body, engine, power, wheels
+from rover.sim import body, power, wheels
 from rover.sim.biome import Biome
 from rover.sim.core import EmbeddedSimulator
 from rover.sim.kernel import Record
-from rover.sim.names import macro_name
-from rover.sim.probe import HazardProbe
+from rover.sim.readout import HazardProbe, engine_state, macro_name
 from rover.sim.state import NODE_SPACING, NODES
 from rover.trials import TrialRunner
 
@@ -57,14 +56,6 @@ class Moment:
             record=float(runner.scores[slot]),
             attempt=int(runner.attempts[slot]),
         )
-
-
-def engine_state(rover: Record) -> str:
-    if rover["running"]:
-        return "running"
-    if rover["overheated"]:
-        return "overheated"
-    return "too cold to start" if rover["temperature"] < engine.COLDEST_START else "stopped"
 
 
 @cache
@@ -195,7 +186,11 @@ def _hazard_lines(moment: Moment, biome: Biome, hazards: dict[str, float]) -> li
 
 def _draw_dashboard(pen: ImageDraw.ImageDraw, moment: Moment) -> None:
     rover = moment.rover
-    parts = {"heater": rover["heating"], "panel": rover["immobilised"], "lidar": rover["scan_ticks"]}
+    parts = {
+        "heater": rover["heating"],
+        "panel": rover["immobilised"],
+        "lidar": rover["scan_ticks"],
+    }
     lines = (
         f"{moment.seconds:5.1f} s  attempt {moment.attempt}  X {rover['x']:3.0f} m  "
         f"record {moment.record:3.0f} m  {rover['vx']:4.1f} m/s",

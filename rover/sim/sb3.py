@@ -22,10 +22,10 @@ class RoverVecEnv(VecEnv):
 
     def __init__(self, num_envs: int, split: str = "train", render_mode: str | None = None) -> None:
         self.render_mode = checked_mode(render_mode, ["rgb_array"])
-        self._trials = Trials(num_envs, split)
-        self.runner = self._trials.runner
+        self.trials = Trials(num_envs, split)
+        self.runner = self.trials.runner
         self._generators = [seeding.np_random()[0]] * num_envs
-        super().__init__(num_envs, self._trials.observation_space, self._trials.action_space)
+        super().__init__(num_envs, self.trials.observation_space, self.trials.action_space)
         self.metadata = RoverEnv.metadata
 
     def observations(self) -> Floats:
@@ -35,7 +35,7 @@ class RoverVecEnv(VecEnv):
         return self.runner.previous_reward.copy()
 
     def infos(self) -> list[Info]:
-        columns = self._trials.info()
+        columns = self.trials.info()
         rows = zip(*(column.tolist() for column in columns.values()), strict=True)
         return [dict(zip(columns, row, strict=True)) for row in rows]
 
@@ -46,7 +46,7 @@ class RoverVecEnv(VecEnv):
         self._start()
         for slot, options in enumerate(self._options):
             if options:
-                self._trials.start(np.array([slot]), [self._generators[slot]], options)
+                self.trials.start(np.array([slot]), [self._generators[slot]], options)
         self._reset_seeds()
         self._reset_options()
         self.reset_infos = self.infos()
@@ -56,7 +56,7 @@ class RoverVecEnv(VecEnv):
         self._actions = actions
 
     def step_wait(self) -> tuple[Floats, Floats, Flags, list[Info]]:
-        rewards = self.rewards(self._trials.step(self._actions))
+        rewards = self.rewards(self.trials.step(self._actions))
         obs, over, infos = self.observations(), self.runner.trial_over, self.infos()
         if over.all():  # the slots start together, and trials are of one length
             for info, last in zip(infos, obs, strict=True):
@@ -66,7 +66,7 @@ class RoverVecEnv(VecEnv):
         return obs, rewards, over, infos
 
     def get_images(self) -> list[Frame]:
-        return list(map(self._trials.frame, range(self.num_envs)))
+        return list(map(self.trials.frame, range(self.num_envs)))
 
     def close(self) -> None:
         """There is nothing to release."""
@@ -84,4 +84,4 @@ class RoverVecEnv(VecEnv):
         return [False for _ in self._get_indices(indices)]
 
     def _start(self) -> None:
-        self._trials.start(np.arange(self.num_envs), self._generators, None)
+        self.trials.start(np.arange(self.num_envs), self._generators, None)

@@ -1,18 +1,43 @@
-"""What the hazards are doing to a rover, which the simulator applies and does not keep."""
+"""What the tools read from a simulator: actions, endings, the engine, and hazards at work."""
 
 import copy
 
 import numpy as np
+from numpy.typing import NDArray
 
 from rover import rules
-from rover.sim.biome_checks import FIELDS_OF
+from rover.sim.biome import ACTS
 from rover.sim.core import EmbeddedSimulator
+from rover.sim.engine import COLDEST_START
 from rover.sim.formula import MAX_VALUES, Signal
 from rover.sim.kernel import Record
+from rover.sim.state import Ending
+from rover.simulator import Flags
 
-_OUTPUTS = [(part, field) for part, fields in FIELDS_OF.items() for field in fields]
+_RENAMED = {Ending.NONE: "", Ending.BATTERY: "empty battery"}
+CAUSES = np.array([_RENAMED.get(one, one.name.lower().replace("_", " ")) for one in Ending], object)
+_OUTPUTS = [(part, field) for part, fields in ACTS.items() for field in fields]
 # Fields of `Effect`, such as `push` and `wheel_drag`.
 HAZARDS = tuple("wheel_" * (part == "on_wheels") + field for part, field in _OUTPUTS)
+
+
+def macro_name(word: int) -> str:
+    names = [str(control.name).lower().replace("_", " ") for control in rules.Control(word)]
+    return " + ".join(names) or "coast"
+
+
+def causes(simulator: EmbeddedSimulator, ended: Flags) -> NDArray[np.object_]:
+    """Why each slot's attempt has just `ended`, even if it has respawned; "" for the others."""
+    present = simulator.rovers["ending"]
+    return CAUSES[ended * np.where(present, present, simulator.last_endings)]
+
+
+def engine_state(rover: Record) -> str:
+    if rover["running"]:
+        return "running"
+    if rover["overheated"]:
+        return "overheated"
+    return "too cold to start" if rover["temperature"] < COLDEST_START else "stopped"
 
 
 class HazardProbe:
@@ -23,7 +48,7 @@ class HazardProbe:
         biomes, effects, rows, _ = pools.catalogue
         rows, signals = rows.copy(), np.zeros(MAX_VALUES + len(_OUTPUTS))
         parts = np.full(len(rows), "", object)
-        for part in FIELDS_OF:
+        for part in ACTS:
             for first, stop in biomes[part].tolist():
                 for span in effects["rows"][first:stop].tolist():
                     parts[slice(*span)] = part
@@ -38,5 +63,5 @@ class HazardProbe:
         self._copy.rovers[0], self._copy.worlds[0], sums[:] = rover, world, 0.0
         self._copy.hold(np.array([[word]]), self._obs)
         grounded = sum(self._copy.rovers[0][wheel]["load"] > 0 for wheel in ("front", "rear"))
-        sums[-len(FIELDS_OF["on_wheels"]) :] /= max(grounded, 1)
+        sums[-len(ACTS["on_wheels"]) :] /= max(grounded, 1)
         return dict(zip(HAZARDS, sums.tolist(), strict=True))
