@@ -39,7 +39,7 @@ def play_world(policy: Policy, simulator: EmbeddedSimulator, world: int) -> list
         course = course or Course.of(simulator, 0)
         decision = Decision(
             before,
-            course.biome_at(before.rover["x"]),
+            course.zone_at(before.rover["x"]).biome,
             probe(before.rover, before.world, after.word),
             sensors,
             driver.logits[0].softmax(0).numpy(),

@@ -1,72 +1,80 @@
 """Assembles the report: one HTML file with its pictures inside."""
 
-import shlex
+import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import jinja2
 import numpy as np
 
+from rover.commands import command
 from rover.courses import Courses
 from rover.plotting import embed, own_settings
 from rover.report import plots
 from rover.report.biomes import by_biome
-from rover.report.trace import DECISION_SECONDS, Trial
+from rover.report.trace import HABITS, Failure, Trial
 from rover.statistics import Estimate
 
 WORST = 5
+LEAD_IN = 15  # s of replay before an ending
 
 
-def replay_command(policy: Path, split: str, world: int) -> str:
-    path = f"./{policy}" if str(policy).startswith("-") else str(policy)
-    words = ["python", "-m", "rover.report.replay", path, "--world", str(world)]
-    return shlex.join(words if split == "train" else [*words, f"--split={split}"])
+def _replay(policy: Path, split: str, trial: Trial, failure: Failure | None = None) -> str:
+    words = [policy.absolute(), "--world", trial.world, *[f"--split={split}"] * (split != "train")]
+    if failure:
+        end = math.ceil(failure.seconds)
+        words += ["--from", max(end - LEAD_IN, 0), "--to", end]
+    return command("replay", *words)
+
+
+def _section(policy: Path, courses: Courses, trials: Sequence[Trial]) -> dict[str, Any]:
+    failures = [failure for trial in trials for failure in trial.failures]
+    section = {
+        "courses": courses,
+        "trials": len(trials),
+        "driven": np.mean([trial.progress.sum() for trial in trials]),
+        "causes": Counter(failure.cause for failure in failures).most_common(),
+        "at_gaps": sum(failure.at_gap for failure in failures),
+        "biomes": by_biome(trials),
+        "replay": partial(_replay, policy, courses.split),
+    }
+    if courses.simulator == "embedded":
+        from rover.sim import custom
+
+        if courses.split in custom.POOLS and not courses.split.startswith("-"):
+            tuned = f"{policy.absolute().parent}-tuned"
+            flags = "--mix", courses.split, 0.5, "--seconds", 120, "--output", tuned
+            section["training"] = command("train", "--init", policy.absolute(), *flags)
+    return section
 
 
 @own_settings()
 def render(
     policy: Path,
-    courses: Courses,
     seed: int,
-    trials: Sequence[Trial],
+    scores: Mapping[str, Any],
+    played: Mapping[Courses, Sequence[Trial]],
     metrics: Sequence[dict[str, Any]],
 ) -> str:
-    def story(trial: Trial) -> dict[str, Any]:
-        replay = replay_command(policy, courses.split, trial.world)
-        return {
-            "trial": trial,
-            "plot": embed(plots.journey(trial)),
-            "longest": next(iter(by_biome([trial]).items()), None),
-            "replay": replay if trial.course.zones else None,
-        }
-
-    ranked = sorted(trials, key=lambda trial: trial.score)
-    scores, totals = [trial.score for trial in ranked], by_biome(trials)
-    sections = [("The worst worlds", ranked[:WORST])]
+    """`scores` has each row's scores by world. Of `played`, the first gets the pictures."""
+    ranked = sorted(next(iter(played.values())), key=lambda trial: trial.score)
+    stories = {"The worst worlds": ranked[:WORST]}
     if len(ranked) > 2 * WORST:
-        sections += [
-            ("A typical world", [ranked[len(ranked) // 2]]),
-            ("The best world", ranked[-1:]),
-        ]
-    failures = [failure for trial in trials for failure in trial.failures]
+        stories |= {"A typical world": [ranked[len(ranked) // 2]], "The best world": ranked[-1:]}
     losses = plots.losses(metrics)
     template = Path(__file__).with_suffix(".html").read_text("utf-8")
     return jinja2.Template(template, autoescape=True).render(
         name=str(policy),
-        courses=courses,
         seed=seed,
-        trials=len(trials),
-        score=Estimate.of(scores),
-        std=np.std(scores),
-        seconds=DECISION_SECONDS * len(trials[0].x),
-        driven=np.mean([trial.progress.sum() for trial in trials]),
-        causes=Counter(failure.cause for failure in failures).most_common(),
-        at_gaps=sum(failure.at_gap for failure in failures),
-        losses=embed(losses) if losses else None,
+        scores={name: (Estimate.of(values), np.std(values)) for name, values in scores.items()},
+        sections=[_section(policy, courses, trials) for courses, trials in played.items()],
+        habits=HABITS,
         curve=embed(plots.learning_curve(metrics)) if metrics else None,
-        spread=embed(plots.spread(trials)),
-        biomes=embed(plots.biome_bars(totals, len(trials))) if totals else None,
-        sections=[(heading, list(map(story, chosen))) for heading, chosen in sections],
+        losses=embed(losses) if losses else None,
+        spread=embed(plots.spread(ranked)),
+        stories=stories,
+        journey=lambda trial: embed(plots.journey(trial)),
     )

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from rover.plotting import own_settings
-from rover.report.biomes import BiomeTotals
 from rover.report.trace import DECISION_SECONDS, UNKNOWN_CAUSE, Trial
 
 with own_settings():
@@ -22,7 +21,6 @@ CAUSE_COLOURS = {
     "stuck": "#009e73",
     UNKNOWN_CAUSE: "#777777",
 }
-MOST_BIOMES = 24
 LOSSES = {
     "policy_loss": "Policy loss",
     "value_loss": "Value loss",
@@ -117,27 +115,4 @@ def journey(trial: Trial) -> Figure:
     axes.axhline(trial.score, color="grey", linewidth=0.8, linestyle="--", label="score")
     axes.set(xlabel="seconds", ylabel="X, m", xlim=(0, seconds[-1]), ylim=(0, top))
     axes.legend(loc="upper left", ncols=6, fontsize="small", frameon=False)
-    return figure
-
-
-def biome_bars(totals: dict[str, BiomeTotals], trials: int) -> Figure:
-    names, shown = list(totals)[:MOST_BIOMES], list(totals.values())[:MOST_BIOMES]
-    figure = _figure(1.4 + 0.25 * len(names))
-    time, speed, endings = figure.subplots(1, 3, sharey=True)
-    for axes, values, title in (
-        (time, [biome.seconds / trials for biome in shown], "Seconds per trial"),
-        (speed, [biome.metres / biome.seconds for biome in shown], "Mean speed, m/s"),
-    ):
-        axes.bar_label(axes.barh(names, values, color=INK), fmt="%.1f", padding=2)
-        axes.set(title=title, xmargin=0.15)
-    left = np.zeros(len(names))
-    for cause, colour in CAUSE_COLOURS.items():
-        counts = np.array([100 * biome.endings[cause] / trials for biome in shown])
-        if counts.any():
-            endings.barh(names, counts, left=left, color=colour, label=cause)
-            left += counts
-    endings.set(title="Early endings per 100 trials", xlim=(0, 1.05 * left.max() or 1))
-    if left.any():
-        figure.legend(loc="outside lower right", ncols=5, frameon=False)
-    time.set_ylim(len(names) - 0.4, -0.6)
     return figure

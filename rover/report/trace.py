@@ -1,7 +1,9 @@
 """Records trials decision by decision, for the report to explain."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from operator import itemgetter
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -11,15 +13,28 @@ from rover.courses import Courses
 from rover.scoring import Driver, PolicyDriver, decisions
 from rover.sim.body import HALF_LENGTH
 from rover.sim.core import EmbeddedSimulator
-from rover.sim.state import Ending
+from rover.sim.kernel import Table
+from rover.sim.readout import causes
 from rover.simulator import Floats, Simulator
 from rover.trials import Outcome, TrialRunner
 from rover.weights import Policy
 
 DECISION_SECONDS = rules.TICKS_PER_DECISION / rules.TICKS_PER_SECOND
 UNKNOWN_CAUSE = "ended"  # the contest's simulator does not say why
-CRASHES = (Ending.BAD_LANDING, Ending.ROLLOVER, Ending.FALL)
+CRASHES = ("bad landing", "rollover", "fall")
 LANDING = 5.0  # m past a gap's far edge, within which a crash belongs to the jump
+# What a rover is doing: how to read it from `state.ROVER`, and the least difference worth a word.
+HABITS: dict[str, tuple[Callable[[Table], Any], float]] = {
+    "speed": (itemgetter("vx"), 0.3),
+    "gear": (itemgetter("gear"), 0.5),
+    "battery": (itemgetter("battery"), 10.0),
+    "engine heat": (lambda rovers: rovers["temperature"].clip(-999, 999), 15.0),
+    "gas": (lambda rovers: rovers["throttle"] > 0, 0.2),
+    "heater": (itemgetter("heating"), 0.2),
+    "panel": (itemgetter("immobilised"), 0.2),
+    "lidar": (lambda rovers: rovers["scan_ticks"] > 0, 0.2),
+    "stalling": (lambda rovers: ~rovers["running"], 0.2),
+}
 
 
 @dataclass(frozen=True)
@@ -68,18 +83,16 @@ class Course:
             indices[(gap.start <= places) & (places <= gap.end)] = gap.zone
         return indices
 
-    def biome_at(self, x: float) -> str:
-        return self.zones[self.zone_indices(x)[0]].biome
+    def zone_at(self, x: float) -> Zone:
+        return self.zones[self.zone_indices(x)[0]]
 
-    def failure(self, ending: Ending, seconds: float, x: float, farthest: float) -> "Failure":
+    def failure(self, cause: str, seconds: float, x: float, farthest: float) -> "Failure":
         """`farthest` is the attempt's: a rover that fails on a ramp often rolls back off it."""
-        name = ending.name.lower().replace("_", " ")
-        cause = "empty battery" if ending == Ending.BATTERY else name
-        beyond = LANDING - HALF_LENGTH if ending in CRASHES else 0.0
+        beyond = LANDING - HALF_LENGTH if cause in CRASHES else 0.0
         for gap in self.gaps:
             if gap.start <= farthest <= gap.end + beyond:
-                return Failure(seconds, x, cause, self.zones[gap.zone].biome, at_gap=True)
-        return Failure(seconds, x, cause, self.biome_at(x))
+                return Failure(seconds, x, cause, self.zones[gap.zone], at_gap=True)
+        return Failure(seconds, x, cause, self.zone_at(x))
 
 
 @dataclass(frozen=True)
@@ -87,11 +100,11 @@ class Failure:
     seconds: float
     x: float
     cause: str
-    biome: str | None
+    zone: Zone | None
     at_gap: bool = False
 
     def __str__(self) -> str:
-        place = f" in {self.biome}" if self.biome else ""
+        place = f" in {self.zone.biome}" if self.zone else ""
         gap = ", at a gap" if self.at_gap else ""
         return f"{self.cause} at {self.x:.0f} m{gap}{place}, after {self.seconds:.0f} s"
 
@@ -102,6 +115,7 @@ class Trial:
     score: float
     x: Floats  # after each decision, before any respawn
     progress: Floats
+    habits: Floats  # [decisions, HABITS], in half precision; after any respawn
     failures: list[Failure]
     course: Course
 
@@ -125,27 +139,21 @@ def _failure_in(runner: TrialRunner, slot: int, x: float, farthest: float) -> Fa
     simulator, seconds = runner.simulator, runner.ticks[slot] / rules.TICKS_PER_SECOND
     if not isinstance(simulator, EmbeddedSimulator):
         return Failure(seconds, x, UNKNOWN_CAUSE, None)
-    ending = Ending(simulator.rovers["ending"][slot] or simulator.last_endings[slot])
-    return Course.of(simulator, slot).failure(ending, seconds, x, farthest)
+    cause = causes(simulator, runner.attempt_start)[slot]
+    return Course.of(simulator, slot).failure(cause, seconds, x, farthest)
 
 
 def record(policy: Policy, courses: Courses, worlds: Sequence[int]) -> list[Trial]:
-    runner = TrialRunner(courses.open(len(worlds)))
+    simulator = courses.open(len(worlds))
+    runner, steps, habits = TrialRunner(simulator), [], []
     failures: list[list[Failure]] = [[] for _ in worlds]
-    steps = []
     for outcome, failed in explained(runner, PolicyDriver(policy), worlds):
         steps.append((outcome.x, outcome.progress))
+        if isinstance(simulator, EmbeddedSimulator):
+            habits.append(np.array([read(simulator.rovers) for read, _ in HABITS.values()], "f2"))
         for slot, failure in failed.items():
             failures[slot].append(failure)
     x, progress = np.array(steps).transpose(1, 2, 0)
-    return [
-        Trial(
-            world,
-            float(score),
-            x[slot],
-            progress[slot],
-            failures[slot],
-            Course.of(runner.simulator, slot),
-        )
-        for slot, (world, score) in enumerate(zip(worlds, runner.scores, strict=True))
-    ]
+    by_slot = np.reshape(habits, (-1, len(HABITS), len(worlds))).transpose(2, 0, 1)
+    layouts = (Course.of(simulator, slot) for slot in range(len(worlds)))
+    return list(map(Trial, worlds, runner.scores.tolist(), x, progress, by_slot, failures, layouts))
