@@ -5,7 +5,6 @@ needs neither numba-cuda nor any one version of CUDA. `python -m rover.sim.ptx` 
 """
 
 import ctypes
-import hashlib
 import json
 import os
 import re
@@ -15,7 +14,7 @@ import sys
 import zlib
 from contextlib import suppress
 from functools import cache
-from importlib import metadata
+from importlib import metadata, util
 from pathlib import Path
 
 from rover.errors import RoverError, clear_errors
@@ -24,9 +23,7 @@ from rover.processes import die_with_parent
 from rover.sim import kernel, twins
 
 OLDEST_GPU = (7, 5)
-_KEY = hashlib.sha256(kernel.FINGERPRINT.encode() + Path(twins.__file__).read_bytes()).hexdigest()[
-    :12
-]
+_KEY = f"{kernel.FINGERPRINT}-{zlib.crc32(Path(twins.__file__).read_bytes()):x}"
 _FOLDERS = (os.environ.get("NUMBA_CACHE_DIR"), Path(__file__).with_name("__pycache__"))
 CACHES = [Path(folder, f"kernels-{_KEY}.ptx.z") for folder in _FOLDERS if folder]
 # Where requirements-cuda.txt is installed: apart, because torch has its own versions of some of it.
@@ -34,7 +31,12 @@ COMPILER = Path(sys.prefix, "cuda-compiler")
 _LIBRARIES = {
     "nvidia-cuda-nvcc-cu12": "nvidia/cuda_nvcc/nvvm/lib64/libnvvm.so",
     "nvidia-cuda-nvrtc-cu12": "nvidia/cuda_nvrtc/lib/libnvrtc.so.12",
+    "nvidia-cuda-runtime-cu12": "nvidia/cuda_runtime/lib/libcudart.so.12",
 }
+
+
+def has_compiler() -> bool:
+    return COMPILER.is_dir() or util.find_spec("numba_cuda") is not None
 
 
 @cache
