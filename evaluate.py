@@ -6,8 +6,8 @@ from rover.machine import usable_cores, use_one_thread_per_task
 use_one_thread_per_task()
 
 import json
+import math
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,14 +16,18 @@ import tyro
 from numpy.typing import NDArray
 from tqdm import tqdm
 
-from rover import worlds
+from rover import measure, worlds
 from rover.courses import Courses, SimulatorName, choose_simulator
 from rover.errors import RoverError, clear_errors, require_between, require_device
 from rover.files import policy_file
+from rover.processes import parallel_map
+from rover.report.choice import choose_courses
 from rover.statistics import Estimate, possible
+from rover.trials import TrialRunner
 
 QUANTILES = (0.0, 0.1, 0.25, 0.5, 0.75, 0.9, 1.0)
 MAX_TRIALS = 10**7
+Scores = NDArray[np.float64]
 
 
 @dataclass(frozen=True)
@@ -35,11 +39,11 @@ class Options:
     other: tyro.conf.Positional[Path | None] = None
     """A second one. The difference is reported as OTHER minus FILE."""
     trials: int = 1024
-    """How many worlds to play."""
+    """How many worlds to play of each split."""
     seed: int = 0
     """Chooses the worlds. Training and its choice of export never use any of them."""
-    split: str = "train"
-    """train, fold-a (b, c), novel-open or your own; for final reports, unseen or novel-closed."""
+    split: str | None = None
+    """One split alone, such as train or your own. None means train, screen and the run's pools."""
     simulator: SimulatorName | None = None
     """None means the contest's wherever any of its packages is installed, else the embedded one."""
     device: str = "cpu"
@@ -54,7 +58,38 @@ class Options:
     """Print one JSON object, with every world's score."""
 
 
-def summarise(scores: NDArray[np.float64]) -> dict[str, Any]:
+def play(
+    policy: Any, courses: Courses, chosen: list[int], cut_holds: bool, wipe_memory: bool
+) -> tuple[Scores, float | None]:
+    """Each world's score, and the share of the split's zones that were crossed once entered."""
+    from rover import scoring
+
+    def play_batch(share: list[int]) -> Scores:
+        simulator: Any = courses.open(len(share))
+        runner, driver = TrialRunner(simulator), scoring.PolicyDriver(policy, wipe_memory)
+        for _ in scoring.decisions(runner, driver, share, cut_holds):
+            pass
+        scores, attempts, x = map(runner.numpy, (runner.scores, runner.attempts, runner.x))
+        if courses.simulator == "contest":
+            return np.outer((1, 0, 0), scores)
+        from rover.sim.splits import zones_crossed
+
+        counts = zones_crossed(simulator.zones(np.arange(len(share))), attempts, x)
+        return np.vstack((scores, *counts))
+
+    cores, most = (usable_cores(), scoring.BATCH)
+    if courses.device != "cpu":
+        cores, most = 1, scoring.GPU_BATCH
+    size = max(scoring.SMALLEST_SHARE, math.ceil(len(chosen) / cores))
+    size = scoring.STARTER_BATCH if cut_holds else math.ceil(size / math.ceil(size / most))
+    batches = [chosen[start : start + size] for start in range(0, len(chosen), size)]
+    results = parallel_map(play_batch, batches, min(cores, len(batches)))
+    bar = tqdm(results, courses.split, len(batches), leave=False, disable=None)
+    scores, crossed, entered = np.hstack(list(bar), dtype=np.float64)
+    return scores, float(crossed.sum() / entered.sum()) if entered.any() else None
+
+
+def summarise(scores: Scores) -> dict[str, Any]:
     return {
         "mean": float(scores.mean()),
         "std": float(scores.std()),
@@ -65,81 +100,84 @@ def summarise(scores: NDArray[np.float64]) -> dict[str, Any]:
     }
 
 
-def compare(first: NDArray[np.float64], second: NDArray[np.float64]) -> dict[str, Any]:
+def compare(first: dict[str, Any], second: dict[str, Any]) -> dict[str, Any]:
     """Second minus first, world by world, which cancels most of the luck of the draw."""
-    difference = Estimate.of(second - first)
+    difference = Estimate.of(np.subtract(second["scores"], first["scores"]))
     interval = difference.interval
     return {
         "mean": difference.mean,
         "standard_error": difference.error,
-        "interval": interval and possible(*interval, float(first.mean())),
+        "interval": interval and possible(*interval, first["mean"]),
     }
 
 
 def evaluate(options: Options) -> dict[str, Any]:
+    """The first split's figures are at the top level, beside `splits` and `overall`."""
     require_between("trials", options.trials, 1, MAX_TRIALS)
     require_between("seed", options.seed, 0)
     if options.paired and (options.other or not (options.cut_holds or options.wipe_memory)):
         raise RoverError("--paired takes one file, and --cut-holds or --wipe-memory")
     require_device(options.device, "cpu")
-    courses = Courses(choose_simulator(options.simulator), options.split, options.device)
-    on_gpu = options.device != "cpu"
-    if on_gpu and (options.cut_holds or courses.simulator == "contest"):
+    simulator = choose_simulator(options.simulator)
+    if options.device != "cpu" and (options.cut_holds or simulator == "contest"):
         raise RoverError("--device cuda needs --simulator embedded, and cannot cut holds")
     as_asked = (options.cut_holds, options.wipe_memory)
     entries = [(options.file, *((False, False) if options.paired else as_asked))]
     if options.other or options.paired:
         entries.append((options.other or options.file, *as_asked))
     files = [policy_file(path) for path, *_ in entries]
-    spec = courses.open(1).spec
+    shares, spec = choose_courses(options.split, simulator, files, options.device)
 
-    # These load torch, which takes seconds, so a typo is refused first.
-    from rover import weights
-    from rover.scoring import GPU_BATCH, PolicyDriver, play
+    from rover import weights  # it loads torch, which takes seconds, so a typo is refused first
 
     policies = [weights.load(file, spec) for file in files]
-    chosen = worlds.draw(worlds.REPORT, options.seed, options.trials)
-    results, all_scores = [], []
-    with tqdm(total=len(entries) * len(chosen), disable=None, leave=False, unit=" trials") as bar:
-        for policy, (path, cut_holds, wipe_memory) in zip(policies, entries, strict=True):
-            scores = play(
-                partial(PolicyDriver, policy, wipe_memory),
-                courses.open,
-                chosen,
-                cores=1 if on_gpu else usable_cores(),
-                size=GPU_BATCH if on_gpu else None,
-                cut_holds=cut_holds,
-                on_batch=bar.update,
-            )
-            played = {"file": str(path), "cut_holds": cut_holds, "wipe_memory": wipe_memory}
-            results.append(played | summarise(scores))
-            all_scores.append(scores)
-    result = results[0] | {"simulator": courses.simulator, "split": courses.split}
-    result |= {"device": options.device, "seed": options.seed, "worlds": chosen}
-    if len(results) == 2:
-        result |= {"other": results[1], "difference": compare(*all_scores)}
+    chosen, results = worlds.draw(worlds.REPORT, options.seed, options.trials), []
+    for policy, (path, cut_holds, wipe_memory) in zip(policies, entries, strict=True):
+        splits = {}
+        for courses, share in shares.items():
+            scores, crossed = play(policy, courses, chosen, cut_holds, wipe_memory)
+            where = {"simulator": courses.simulator, "split": courses.split, "weight": share}
+            splits[courses.split] = where | summarise(scores) | {"zones_crossed": crossed}
+        columns = ({name: one[key] for name, one in splits.items()} for key in ("weight", "scores"))
+        played = {"file": str(path), "cut_holds": cut_holds, "wipe_memory": wipe_memory}
+        measured = {"splits": splits, "overall": summarise(measure.overall(*columns))}
+        results.append(played | next(iter(splits.values())) | measured)
+    first, *others = results
+    result = first | {"device": options.device, "seed": options.seed, "worlds": chosen}
+    for other in others:
+        by_split = {
+            name: compare(one, other["splits"][name]) for name, one in first["splits"].items()
+        }
+        measured = {"splits": by_split, "overall": compare(first["overall"], other["overall"])}
+        result |= {"other": other, "difference": compare(first, other) | measured}
     return result
 
 
+def _rows(entry: dict[str, Any]) -> dict[str, Any]:
+    return entry["splits"] | ({"overall": entry["overall"]} if len(entry["splits"]) > 1 else {})
+
+
 def describe(result: dict[str, Any]) -> str:
-    lines = [f"{result['simulator']} simulator, {result['split']} split, seed {result['seed']}"]
+    lines, width = [], max(map(len, _rows(result)))
     for entry in filter(None, (result, result.get("other"))):
         notes = ", holds cut short" * entry["cut_holds"] + ", memory wiped" * entry["wipe_memory"]
-        error = entry["standard_error"]
+        lines.append(f"{entry['file']}{notes}: seed {result['seed']}, trials {entry['trials']}")
+        for name, row in _rows(entry).items():
+            mean = Estimate(row["mean"], row["standard_error"], row["trials"])
+            line = f"  {name:<{width}}  mean {mean:.1f} m, standard deviation {row['std']:.1f} m"
+            if row.get("zones_crossed") is not None:
+                line += f", {row['zones_crossed']:.0%} of zones crossed"
+            lines.append(line + (f", {row['simulator']} simulator" if "simulator" in row else ""))
         quantiles = (f"{float(share):.0%} {x:.0f}" for share, x in entry["quantiles"].items())
-        lines += [
-            f"{entry['file']}{notes}",
-            f"  mean {entry['mean']:.1f} m, standard deviation {entry['std']:.1f} m, "
-            f"trials {entry['trials']}"
-            + ("" if error is None else f", standard error {error:.1f} m"),
-            f"  quantiles, m: {', '.join(quantiles)}",
-        ]
-    if difference := result.get("difference"):
-        lines.append(f"second minus first: {difference['mean']:+.1f} m")
-        if difference["interval"]:
-            low, high = difference["interval"]
-            verdict = "better" if low > 0 else "worse" if high < 0 else "not shown to differ"
-            lines[-1] += f", 95% interval {low:+.1f} to {high:+.1f} m: the second is {verdict}"
+        lines.append(f"  quantiles on {entry['split']}, m: {', '.join(quantiles)}")
+    if "difference" in result:
+        lines.append("second minus first:")
+        for name, row in _rows(result["difference"]).items():
+            lines.append(f"  {name:<{width}}  {row['mean']:+.1f} m")
+            if row["interval"]:
+                low, high = row["interval"]
+                verdict = "better" if low > 0 else "worse" if high < 0 else "not shown to differ"
+                lines[-1] += f", 95% interval {low:+.1f} to {high:+.1f} m: the second is {verdict}"
     return "\n".join(lines)
 
 

@@ -1,5 +1,7 @@
 import copy
 import pickle
+import re
+import shutil
 import warnings
 
 import gymnasium
@@ -8,9 +10,11 @@ import numpy as np
 import pytest
 from gymnasium.utils.env_checker import check_env, data_equivalence
 from gymnasium.wrappers.vector import RecordEpisodeStatistics
-from helpers import run
+from helpers import EMBEDDED, ROOT, lively_policy, run
 
 from rover import rules
+from rover.scoring import PolicyDriver, play
+from rover.sim.env import ACTIONS, load_policy
 
 ENV = "rover.sim.env:MarsRover-v0"
 COPIES = {"deepcopy": copy.deepcopy, "pickle": lambda env: pickle.loads(pickle.dumps(env))}
@@ -228,3 +232,55 @@ def test_every_slot_must_be_reset_first():
     for call in (env.render, lambda: env.step([1, 1]), lambda: env.reset(options=some)):
         with pytest.raises(gymnasium.error.ResetNeeded):
             call()
+
+
+def test_info_gives_the_cause_on_the_step_that_an_attempt_ends():
+    env = gymnasium.make(ENV)
+    env.reset(seed=0)
+    infos = [env.step(ACTIONS.index("gas + reverse"))[4] for _ in range(300)]
+    assert {(info["attempt_start"], info["ending"]) for info in infos} == {
+        (False, ""),
+        (True, "stuck"),
+    }
+    assert [info["ending"] for *_, info in drive(env, 600)][-1] == "time"
+
+
+@pytest.mark.parametrize("make", [gymnasium.make, gymnasium.make_vec])
+def test_a_weights_file_scores_in_the_env_what_it_does_when_evaluated(make, policy_file):
+    env = make(ENV)
+    act = load_policy(str(policy_file.parent), env)
+    for world in (3, 7):  # the second trial starts with a cleared memory
+        env.reset(options={"world": world})
+        info = [env.step(act()) for _ in range(900)][-1][4]
+        assert info["score"] == play(lambda: PolicyDriver(lively_policy()), EMBEDDED, [world])
+
+
+def test_stable_baselines_gets_what_its_own_vector_env_would_give():
+    from stable_baselines3.common.vec_env import DummyVecEnv
+
+    from rover.sim.sb3 import RoverVecEnv
+
+    ours, theirs = RoverVecEnv(2), DummyVecEnv([lambda: gymnasium.make(ENV)] * 2)
+    ours.seed(5), theirs.seed(5)
+    np.testing.assert_array_equal(ours.reset(), theirs.reset())
+    for _ in range(905):
+        (*arrays, infos), (*expected, their_infos) = (
+            e.step(np.ones(2, int)) for e in (ours, theirs)
+        )
+        for one, other in zip(arrays, expected, strict=True):
+            np.testing.assert_allclose(one, other, rtol=1e-6, atol=1e-6)
+        np.testing.assert_equal(infos, their_infos)
+
+
+def test_the_manuals_examples_run_and_it_lists_the_actions(policy_file, tmp_path, monkeypatch):
+    page = (ROOT / "docs/gymnasium.md").read_text()
+    assert dict(re.findall(r"\| (\d+) \| `([a-z +]+)` ", page)) == {
+        str(number): name for number, name in enumerate(ACTIONS)
+    }
+    (tmp_path / "output").mkdir()
+    shutil.copy(policy_file, tmp_path / "output")
+    monkeypatch.chdir(tmp_path)
+    scope = {}
+    exec("".join(re.findall(r"```python\n(.*?)```", page, re.S)).replace("1_000_000", "1"), scope)
+    assert scope["info"]["elapsed"] == 1
+    assert scope["model"].num_timesteps

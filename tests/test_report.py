@@ -5,6 +5,7 @@ import os
 import re
 import shlex
 import shutil
+import subprocess
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -26,13 +27,14 @@ from rover.report.__main__ import Options, write_report
 from rover.report.biomes import by_biome
 from rover.report.page import render
 from rover.report.table import ACTION_COLUMNS, SENSOR_COLUMNS
-from rover.report.trace import Course, record
+from rover.report.trace import Course, Failure, Trial, Zone, record
 from rover.scoring import PolicyDriver, play
 from rover.sim import custom
+from rover.sim.biome import Clock, Effect, Phase, heater, speed
 from rover.sim.biomes import FIRM
-from rover.sim.scene import macro_name
+from rover.sim.formula import above
+from rover.sim.readout import macro_name
 from rover.sim.splits import pool_of
-from rover.sim.state import Ending
 from rover.training.run.logger import METRICS_NAME
 from rover.trials import TrialRunner
 
@@ -53,6 +55,10 @@ def own_split(monkeypatch):
     pool_of.cache_clear()
 
 
+def page_of(trials, name="policy", courses=COURSES):
+    return render(Path(name), 0, {"some": [one.score for one in trials]}, {courses: trials}, [])
+
+
 def rows_of(path):
     with path.open(encoding="utf-8-sig", newline="") as file:
         return list(csv.DictReader(file))
@@ -64,7 +70,7 @@ def test_traces_account_for_the_score_the_clock_and_every_ending(trials):
     totals = by_biome(trials).values()
     assert sum(biome.seconds for biome in totals) == pytest.approx(8 * 120)
     failures = [failure for trial in trials for failure in trial.failures]
-    assert sum(biome.endings.total() for biome in totals) == len(failures) > 0
+    assert sum(len(one) for biome in totals for one in biome.endings.values()) == len(failures) > 0
     assert {failure.cause for failure in failures} <= {
         "stuck",
         "bad landing",
@@ -72,6 +78,57 @@ def test_traces_account_for_the_score_the_clock_and_every_ending(trials):
         "fall",
         "empty battery",
     }
+
+
+def made_up_trial(*attempts):
+    """Plain ground, then Trap from 10 to 20 m. Each attempt is (metres, speed, cause or None)."""
+    zones = [Zone("Plain", 0, 10), Zone("Trap", 10, 20), Zone("Beyond", 20, 99)]
+    x, habits, failures = [], [], []
+    for metres, pace, cause in attempts:
+        path = np.linspace(1, 1 + metres, round(metres / pace / trace.DECISION_SECONDS) + 1)[1:]
+        x += list(path)
+        habits += [[pace] + [0] * (len(trace.HABITS) - 1)] * len(path)
+        if cause:
+            failures.append(Failure(len(x) * trace.DECISION_SECONDS, x[-1], cause, zones[1]))
+    progress = np.array(habits)[:, 0] * trace.DECISION_SECONDS
+    return Trial(0, max(x), np.array(x), progress, np.array(habits), failures, Course(zones, []))
+
+
+def test_the_metres_of_attempts_that_did_not_score_are_lost_to_endings():
+    early = made_up_trial((12, 3, "rollover"), (28, 3, None))
+    late = made_up_trial((16, 3, "rollover"), (4, 3, None))
+    totals = by_biome([early, late])
+    assert next(iter(totals)) == "Trap"
+    assert [totals[name].lost for name in ("Trap", "Plain")] == pytest.approx([12 + 4, 0], abs=1e-6)
+    assert [len(totals[name].crossings) for name in ("Trap", "Plain")] == [1, 3]
+
+
+def test_a_slow_biome_loses_what_the_anchors_pace_would_have_driven():
+    trial = made_up_trial((28, 3, None))
+    trial.progress[(trial.x >= 10) & (trial.x < 20)] /= 2
+    assert by_biome([trial])["Trap"].lost_to_slowness == pytest.approx(5, abs=0.3)
+
+
+def test_advice_needs_a_clear_difference_and_enough_attempts():
+    def advice(count, pace):
+        trials = [made_up_trial((12, 3, "fall"), (28, pace, None))] * count
+        return next(by_biome(trials)["Trap"].contrasts()).advice
+
+    assert [advice(9, 1.5), advice(9, 2.9), advice(2, 1.5)] == [["less speed"], [], None]
+
+
+def test_the_report_finds_the_habit_that_a_biome_punishes(monkeypatch):
+    trap = replace(FIRM, name="Trap", on_body=(Effect(fixed_drain=30 * heater),))
+    monkeypatch.setitem(custom.POOLS, "trap", [trap])
+    heats = np.arange(32) % 2
+    monkeypatch.setattr(trace, "PolicyDriver", lambda _: lambda runner: np.where(heats, 16, 1))
+    played = record(None, Courses("embedded", "trap"), range(32))
+    pool_of.cache_clear()
+    name, totals = next(iter(by_biome(played).items()))
+    contrast = next(totals.contrasts())
+    assert (name, contrast.cause) == ("Trap", "empty battery")
+    assert "less heater" in contrast.advice
+    assert "less heater" in page_of(played)
 
 
 @pytest.fixture(scope="module")
@@ -90,17 +147,17 @@ def test_a_failure_at_a_gap_is_charged_to_the_gap(first_gap):
     course, near, far = first_gap
     before = next(zone.biome for zone in course.zones if zone.end == near)
     for ending, x, farthest, expected in (
-        (Ending.STUCK, near - 1.5, near - 1.5, ("Gaps", True)),  # on the ramp
-        (Ending.STUCK, near - 6, near - 0.5, ("Gaps", True)),  # rolled back off it
-        (Ending.FALL, near + 1, near + 1, ("Gaps", True)),
-        (Ending.BAD_LANDING, far + 3, far + 3, ("Gaps", True)),
-        (Ending.STUCK, far + 3, far + 3, ("Gaps", False)),  # it had landed well
-        (Ending.BAD_LANDING, far + 8, far + 8, ("Gaps", False)),
-        (Ending.STUCK, near - 6, near - 6, (before, False)),
+        ("stuck", near - 1.5, near - 1.5, ("Gaps", True)),  # on the ramp
+        ("stuck", near - 6, near - 0.5, ("Gaps", True)),  # rolled back off it
+        ("fall", near + 1, near + 1, ("Gaps", True)),
+        ("bad landing", far + 3, far + 3, ("Gaps", True)),
+        ("stuck", far + 3, far + 3, ("Gaps", False)),  # it had landed well
+        ("bad landing", far + 8, far + 8, ("Gaps", False)),
+        ("stuck", near - 6, near - 6, (before, False)),
     ):
         failure = course.failure(ending, 30.0, x, farthest)
-        assert (failure.biome, failure.at_gap) == expected, failure
-    assert [course.biome_at(near - metres) for metres in (6, 1.5)] == [before, "Gaps"]
+        assert (failure.zone.biome, failure.at_gap) == expected, failure
+    assert [course.zone_at(near - metres).biome for metres in (6, 1.5)] == [before, "Gaps"]
 
 
 def test_played_failures_are_at_a_gap_only_if_that_attempt_came_to_one():
@@ -136,7 +193,7 @@ def test_every_loss_panel_is_a_key_that_training_logs(finished_run):
 
 
 def test_the_page_ignores_the_users_matplotlib_settings(trials):
-    page = partial(render, Path("policy"), COURSES, 0, trials[:1], [])
+    page = partial(page_of, trials[:1])
     usual = page()
     with matplotlib.rc_context({"text.usetex": True, "savefig.bbox": "tight", "figure.dpi": 7}):
         assert page() == usual
@@ -163,7 +220,7 @@ def test_a_crashed_helper_gets_a_message_and_the_old_report_stays(
 
 
 def test_file_names_stay_text_in_the_page(trials):
-    page = render(Path("<script>alert(1)</script>{{ 7 * 7 }}"), COURSES, 0, trials[:1], [])
+    page = page_of(trials[:1], "<script>alert(1)</script>{{ 7 * 7 }}")
     assert "<script" not in page
     assert "&lt;script&gt;alert(1)&lt;/script&gt;{{ 7 * 7 }}" in page
 
@@ -250,15 +307,46 @@ def test_the_reports_command_replays_the_users_split_and_its_names_stay_text(
     played = record(lively_policy(), Courses("embedded", own_split), range(8))
     trial = max(played, key=lambda trial: trial.score)
     assert AWKWARD_NAME in by_biome([trial])
-    page = render(Path("-my policy"), Courses("embedded", own_split), 0, [trial], [])
-    command = shlex.split(html.unescape(re.search("<code>(.*)</code>", page)[1]))
+    page = page_of([trial], "-my policy", Courses("embedded", own_split))
+    command = shlex.split(html.unescape(re.search("Watch it: <code>(.*)</code>", page)[1]))
+    flags = command[command.index("--world") - 1 :]
     for output in ("a.csv", "a.gif"):
-        monkeypatch.setattr("sys.argv", [*command[2:], "--output", output, "--speed", "100"])
+        monkeypatch.setattr("sys.argv", ["replay", *flags, "--output", output, "--speed", "100"])
         replay.main()
         assert f"scores {trial.score:.1f} m" in capsys.readouterr().out
     biomes = {row["biome"] for row in rows_of(tmp_path / "a.csv")}
     assert f"'{AWKWARD_NAME}" in biomes
     assert AWKWARD_NAME not in biomes
+
+
+def test_a_replay_shows_what_the_hazard_does_and_the_engines_state(
+    policy_file, tmp_path, monkeypatch
+):
+    hazard = Effect(Phase.ON, push=-0.1 * speed, stall=above(speed, 1.0))
+    trap = replace(FIRM, name="Trap", clock=Clock(160, 80), on_body=(hazard,))
+    monkeypatch.setitem(custom.POOLS, "trap", [trap])
+    replay.write_replay(replay.Options(policy_file, 1, tmp_path / "a.csv", "trap"))
+    pool_of.cache_clear()
+    rows = rows_of(tmp_path / "a.csv")
+    pushed = [row for row in rows if float(row["hazard_push"])]
+    assert {row["biome"] for row in pushed} == {"Trap"}
+    assert len(pushed) < sum(row["biome"] == "Trap" for row in rows)  # the clock is off at times
+    for row in pushed:
+        expected = -2 * abs(float(row["sensor_vx"]))
+        assert float(row["hazard_push"]) == pytest.approx(expected, rel=1e-4)
+    stalled = next(index for index, row in enumerate(rows) if float(row["hazard_stall"]))
+    assert (rows[1]["engine"], rows[stalled + 1]["engine"]) == ("running", "stopped")
+
+
+def test_a_printed_command_runs_from_another_folder(trials, policy_file, tmp_path, monkeypatch):
+    monkeypatch.chdir(policy_file.parent)
+    monkeypatch.setattr("sys.prefix", "the user's own")
+    monkeypatch.delenv("PYTHONPATH", raising=False)
+    printed = re.search("Watch one: <code>(.*)</code>", page_of(trials, policy_file.name))[1]
+    (elsewhere := tmp_path / "elsewhere").mkdir()
+    line = html.unescape(printed) + " --output a.csv"
+    subprocess.run(line, shell=True, cwd=elsewhere, check=True)
+    assert any(row["failure"] for row in rows_of(elsewhere / "a.csv"))
 
 
 TYPOS = """

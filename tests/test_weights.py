@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -10,6 +11,11 @@ from helpers import EVALUATE, lively_policy, run
 import evaluate
 from rover import weights
 from rover.errors import RoverError
+from rover.sim import custom
+from rover.sim.biome import Effect
+from rover.sim.biomes import FIRM
+from rover.sim.splits import pool_of
+from rover.statistics import Comparison
 
 # Written from the rules alone, with none of our code.
 SCORER = """
@@ -143,6 +149,27 @@ def test_paired_play_sets_the_rules_against_cut_holds(policy_file):
     result = evaluate.evaluate(evaluate.Options(policy_file, trials=6, paired=True, cut_holds=True))
     assert result["scores"] == evaluate.evaluate(evaluate.Options(policy_file, trials=6))["scores"]
     assert result["scores"] != result["other"]["scores"]
+
+
+def test_an_interval_is_never_wider_than_a_score_can_be():
+    assert evaluate.compare({"scores": [0, 300], "mean": 150}, {"scores": [400, 0]})[
+        "interval"
+    ] == (-150, 650)
+    assert Comparison.of([[0, 10], [300, 290]], [[9, 0], [250, 240]]).interval == (-150, 650)
+
+
+def test_a_run_is_scored_on_known_and_new_biomes_and_on_its_pools(policy_file, monkeypatch):
+    monkeypatch.setitem(custom.POOLS, "mine", [replace(FIRM, on_body=(Effect(stall=1),))])
+    policy_file.with_name("recipe.toml").write_text("[mix]\nmine = 0.4\n")
+    result = evaluate.evaluate(evaluate.Options(policy_file.parent, trials=8))
+    alone = evaluate.evaluate(evaluate.Options(policy_file, trials=8, split="train"))
+    pool_of.cache_clear()
+    known, new, mine = (result["splits"][name] for name in ("train", "screen", "mine"))
+    assert result["scores"] == known["scores"] == alone["overall"]["scores"]
+    expected = 0.2 * known["mean"] + 0.4 * new["mean"] + 0.4 * mine["mean"]
+    assert result["overall"]["mean"] == pytest.approx(expected)
+    assert mine["zones_crossed"] == 0 < known["zones_crossed"] < 1
+    assert "0% of zones crossed" in evaluate.describe(result)
 
 
 def test_one_trial_has_no_standard_error(policy_file):

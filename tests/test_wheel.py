@@ -54,3 +54,11 @@ archive.write("installed.zip", sources.gather()[0])
     run("-c", program, cwd=tmp_path, env={"PYTHONPATH": str(site)})
     archive.write(tmp_path / "checkout.zip", sources.gather()[0])
     assert (tmp_path / "installed.zip").read_bytes() == (tmp_path / "checkout.zip").read_bytes()
+
+
+def test_the_reports_commands_run_as_printed(site, policy_file, tmp_path):
+    outside = {"cwd": tmp_path, "env": {"PYTHONPATH": str(site)}}
+    run(site / "bin" / "rover-report", policy_file, "--trials", 2, "--split", "train", **outside)
+    printed = re.search("Watch one: <code>(.*)</code>", (tmp_path / "report.html").read_text())[1]
+    run("-c", "import os, sys; sys.exit(bool(os.system(sys.argv[1])))", printed, **outside)
+    assert (tmp_path / "replay.gif").stat().st_size

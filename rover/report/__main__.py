@@ -13,14 +13,15 @@ from typing import Any
 
 import tyro
 
-from rover import worlds
-from rover.courses import Courses, SimulatorName, choose_simulator
+from rover import measure, worlds
+from rover.courses import SimulatorName
 from rover.errors import clear_errors, require_between
 from rover.files import policy_file, require_writable, staged
 from rover.processes import parallel_map
+from rover.report.choice import choose_courses
 from rover.training.run.logger import METRICS_NAME, read_metrics
 
-MAX_TRIALS = 50_000  # every trial's path is kept, at about 10 kB each
+MAX_TRIALS = 50_000  # every trial's path is kept, at about 25 kB each
 
 
 @dataclass(frozen=True)
@@ -32,11 +33,11 @@ class Options:
     output: Path = Path("report.html")
     """Where to write the page."""
     trials: int = 1024
-    """How many worlds to play."""
+    """How many worlds to play of each split."""
     seed: int = 0
     """Chooses the worlds, as in evaluate.py."""
-    split: str = "train"
-    """Which biomes the worlds hold, as in evaluate.py."""
+    split: str | None = None
+    """Which biomes the worlds hold. None means the known ones, new ones and the run's pools."""
     simulator: SimulatorName | None = None
     """None means the contest's wherever any of its packages is installed, else the embedded one."""
 
@@ -57,9 +58,8 @@ def sound_metrics(path: Path) -> list[dict[str, Any]]:
 def write_report(options: Options) -> None:
     require_between("trials", options.trials, 1, MAX_TRIALS)
     require_between("seed", options.seed, 0)
-    courses = Courses(choose_simulator(options.simulator), options.split)
     path = policy_file(options.path)
-    spec = courses.open(1).spec
+    shares, spec = choose_courses(options.split, options.simulator, [path])
     require_writable(options.output, ".html")
 
     # These load torch and matplotlib, which takes seconds, so a typo is refused first.
@@ -72,10 +72,20 @@ def write_report(options: Options) -> None:
     metrics = sound_metrics(options.path / METRICS_NAME)
     chosen = worlds.draw(worlds.REPORT, options.seed, options.trials)
     batches = [chosen[start : start + BATCH] for start in range(0, len(chosen), BATCH)]
-    recorded = parallel_map(partial(record, policy, courses), batches, usable_cores())
-    page = render(
-        path, courses, options.seed, [trial for batch in recorded for trial in batch], metrics
-    )
+    played, scores = {}, {}
+    for courses in shares:
+        recorded = parallel_map(partial(record, policy, courses), batches, usable_cores())
+        trials = [trial for batch in recorded for trial in batch]
+        scores[courses.split] = [trial.score for trial in trials]
+        # Ideas that are drawn from the new biomes would wear them out as a test.
+        if options.split or courses.split != measure.NEW_TO_REPORT:
+            played[courses] = trials
+    rows: dict[str, Any] = {
+        f"{one.split}, on the {one.simulator} simulator": scores[one.split] for one in shares
+    }
+    if len(shares) > 1:
+        rows["overall"] = measure.overall({one.split: shares[one] for one in shares}, scores)
+    page = render(path, options.seed, rows, dict(reversed(played.items())), metrics)
     with staged(options.output) as draft:
         draft.write_text(page, "utf-8", errors="replace")
     print(f"Wrote {options.output}")

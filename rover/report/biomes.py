@@ -11,11 +11,10 @@ from rover import rules
 from rover.report.trace import DECISION_SECONDS, HABITS, Failure, Trial, Zone
 from rover.sim.physics import STUCK_TICKS
 from rover.simulator import Floats
-from rover.statistics import Estimate
 
 WINDOW = round(3 / DECISION_SECONDS)  # decisions before an ending
 STANDING = STUCK_TICKS // rules.TICKS_PER_DECISION
-FEWEST = 5  # endings, and crossings, from which to advise
+FEWEST = 3  # endings, and crossings, from which to advise
 
 
 @dataclass(frozen=True)
@@ -38,7 +37,7 @@ class Contrast:
     cause: str
     count: int
     rows: dict[str, Floats]
-    advice: list[str]  # the largest difference first
+    advice: list[str] | None  # the largest difference first; None from too few attempts
     example: Attempt
 
 
@@ -59,15 +58,15 @@ class BiomeTotals:
         """The commonest cause first."""
         for cause, attempts in sorted(self.endings.items(), key=lambda item: -len(item[1])):
             last = np.array([one.before(len(one.reach) - 1) for one in attempts])
-            failed, rows, advice = last, {"before the ending": last.mean(0)}, []
+            failed, rows, advice = last, {"before the ending": last.mean(0)}, None
             if cause == "stuck":  # which is declared long after what brought it about
                 failed = np.array([one.before(len(one.reach) - STANDING) for one in attempts])
                 rows["before it halted"] = failed.mean(0)
             if self.crossings:
                 passed = np.array(list(map(_at_the_same_place, attempts, cycle(self.crossings))))
                 rows["got through"] = passed.mean(0)
-                if min(len(attempts), len(self.crossings)) >= FEWEST:
-                    advice = _advice(passed - failed)
+                if (count := min(len(attempts), len(self.crossings))) >= FEWEST:
+                    advice = _advice(passed - failed, count)
             yield Contrast(cause, len(attempts), rows, advice, attempts[0])
 
 
@@ -77,13 +76,12 @@ def _at_the_same_place(failed: Attempt, crossing: tuple[Attempt, Zone]) -> Float
     return passed.before(int(passed.reach.searchsorted(min(zone.start + depth, zone.end))))
 
 
-def _advice(differences: Floats) -> list[str]:
-    """The habits that differ by enough to matter, and by three standard errors."""
+def _advice(differences: Floats, count: int) -> list[str]:
+    """The habits that differ by enough to matter, and by two standard errors of `count` pairs."""
     found = []
     for (name, (_, notable)), column in zip(HABITS.items(), differences.T, strict=True):
-        gap = Estimate.of(column)
-        if abs(gap.mean) > max(notable, 3 * (gap.error or 0.0)):
-            found.append((abs(gap.mean) / notable, f"{'more' if gap.mean > 0 else 'less'} {name}"))
+        if abs(gap := column.mean()) > max(notable, 2 * column.std(ddof=1) / count**0.5):
+            found.append((abs(gap) / notable, f"{'more' if gap > 0 else 'less'} {name}"))
     return [text for _, text in sorted(found, reverse=True)]
 
 

@@ -45,8 +45,7 @@ def _section(policy: Path, courses: Courses, trials: Sequence[Trial]) -> dict[st
         from rover.sim import custom
 
         if courses.split in custom.POOLS and not courses.split.startswith("-"):
-            tuned = f"{policy.absolute().parent}-tuned"
-            flags = "--mix", courses.split, 0.5, "--seconds", 120, "--output", tuned
+            flags = "--mix", courses.split, 0.5, "--seconds", 120, "--output", "tuned"
             section["training"] = command("train", "--init", policy.absolute(), *flags)
     return section
 

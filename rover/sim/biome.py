@@ -10,6 +10,7 @@ import numpy as np
 
 from rover.errors import RoverError
 from rover.sim.formula import Formula, Signal, Value, formula
+from rover.sim.state import DRAWN
 
 Range = float | tuple[float, float]  # a pair is drawn uniformly for each zone
 LARGEST = 1e6  # of any number in a biome; a GPU multiplies them in 32 bits
@@ -136,7 +137,13 @@ class Biome:
 
     def __post_init__(self) -> None:
         for field, value in vars(self).items():
-            if value is not getattr(Biome, field, ...):  # a default is sound
+            if value is getattr(Biome, field, ...):  # a default is sound
+                continue
+            # The commonest case, in line: training makes thousands of biomes.
+            low, high = value if type(value) is tuple and len(value) == 2 else (value, value)
+            if not (
+                field in _RANGES and type(low) is type(high) is float and 0 <= low <= high < 99
+            ):
                 object.__setattr__(self, field, self._checked(field, value))
 
     def refuse(self, field: str, problem: str) -> RoverError:
@@ -201,7 +208,7 @@ class Biome:
 
 
 _LISTS, _NUMBERS = (tuple, list, np.ndarray), (float, int, np.floating, np.integer)
-_NUMBER = f"a number within ±{LARGEST:,.0f}"
+_NUMBER, _RANGES = f"a number within ±{LARGEST:,.0f}", frozenset(DRAWN.split())
 
 
 def _is_number(value: Any) -> bool:

@@ -112,6 +112,6 @@ def _require_stability(biome: Biome) -> None:
         for slot in np.flatnonzero(crashed & ~simulator.rovers["bad_landing"]):
             values = HazardProbe(simulator)(before[slot], simulator.worlds[slot], rules.Control.GAS)
             zone = simulator.worlds["zones"][slot, 0]
-            values |= {name: zone[name] for name in ("wind", "gravity", "grip", "viscosity")}
+            values |= {name: zone[name] for name in ("wind", "gravity", "grip", "transfer")}
             field = max(values, key=lambda name: abs(values[name]))
             raise biome.refuse(field, f"is too strong at {values[field]:.3g}: the physics blows up")

@@ -37,7 +37,9 @@ class RoverVecEnv(VecEnv):
     def infos(self) -> list[Info]:
         columns = self.trials.info()
         rows = zip(*(column.tolist() for column in columns.values()), strict=True)
-        return [dict(zip(columns, row, strict=True)) for row in rows]
+        return [
+            dict(zip(columns, row, strict=True)) | {"TimeLimit.truncated": False} for row in rows
+        ]
 
     def reset(self) -> Floats:
         for slot, seed in enumerate(self._seeds):

@@ -1,0 +1,35 @@
+"""Which worlds a score or a report is on."""
+
+import logging
+from pathlib import Path
+
+from rover import measure
+from rover.courses import Courses, SimulatorName, choose_simulator
+from rover.simulator import Spec
+
+log = logging.getLogger(__name__)
+
+
+def choose_courses(
+    split: str | None, simulator: SimulatorName | None, files: list[Path], device: str = "cpu"
+) -> tuple[dict[Courses, float], Spec]:
+    """`split` alone, or else the measure's, with their weights."""
+    first = Courses(choose_simulator(simulator), "train" if split is None else split, device)
+    spec = _checked(first).open(1).spec
+    if split is not None:
+        return {first: 1.0}, spec
+    if spec != Spec():
+        log.warning("Playing the known biomes alone: the embedded simulator is another edition.")
+        return {first: 1.0}, spec
+    shares = measure.shares(measure.mix_of(*files)).items()
+    return {_checked(measure.courses(name, first.simulator, device)): w for name, w in shares}, spec
+
+
+def _checked(courses: Courses) -> Courses:
+    if courses.simulator == "embedded":
+        from rover.sim import biome_checks, custom, splits  # these load numba
+
+        if courses.split in custom.POOLS:
+            for biome in splits.pool_of(courses.split):
+                biome_checks.check(biome)
+    return courses
