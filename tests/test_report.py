@@ -13,7 +13,7 @@ from pathlib import Path
 import matplotlib
 import numpy as np
 import pytest
-from helpers import EMBEDDED, lively_policy, on_platform, run
+from helpers import EMBEDDED, ROOT, lively_policy, on_platform, run
 from PIL import Image
 
 from benchmarks import ceiling
@@ -115,6 +115,16 @@ def test_advice_needs_a_clear_difference_and_enough_attempts():
         return next(by_biome(trials)["Trap"].contrasts()).advice
 
     assert [advice(9, 1.5), advice(9, 2.9), advice(2, 1.5)] == [["less speed"], [], None]
+
+
+def test_the_manuals_biome_is_explained_as_the_manual_says(reference, tmp_path, monkeypatch):
+    scope = {}
+    exec(re.search("```python(.*?)```", (ROOT / "docs/simulator.md").read_text(), re.S)[1], scope)
+    monkeypatch.setattr(custom, "POOLS", scope["POOLS"])
+    write_report(Options(reference / "policy.safetensors", tmp_path / "r.html", 128, 0, "squall"))
+    pool_of.cache_clear()
+    first = (tmp_path / "r.html").read_text().split("<h3>")[1]
+    assert re.match("Squall.*bad landing.*Try less speed", first, re.S)
 
 
 def test_the_report_finds_the_habit_that_a_biome_punishes(monkeypatch):

@@ -26,7 +26,7 @@ def _replay(policy: Path, split: str, trial: Trial, failure: Failure | None = No
     words = [policy.absolute(), "--world", trial.world, *[f"--split={split}"] * (split != "train")]
     if failure:
         end = math.ceil(failure.seconds)
-        words += ["--from", max(end - LEAD_IN, 0), "--to", end]
+        words += ["--from", max(end - LEAD_IN, 0), "--to", end, "--speed", 1]
     return command("replay", *words)
 
 

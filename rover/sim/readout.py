@@ -1,12 +1,13 @@
 """What the tools read from a simulator: actions, endings, the engine, and hazards at work."""
 
 import copy
+from itertools import compress
 
 import numpy as np
 from numpy.typing import NDArray
 
 from rover import rules
-from rover.sim.biome import ACTS
+from rover.sim.biome import ACTS, Biome
 from rover.sim.core import EmbeddedSimulator
 from rover.sim.engine import COLDEST_START
 from rover.sim.formula import MAX_VALUES, Signal
@@ -38,6 +39,12 @@ def engine_state(rover: Record) -> str:
     if rover["overheated"]:
         return "overheated"
     return "too cold to start" if rover["temperature"] < COLDEST_START else "stopped"
+
+
+def hazards_of(biome: Biome) -> list[str]:
+    """Those of `HAZARDS` that it has."""
+    has = (any(getattr(one, field) for one in getattr(biome, part)) for part, field in _OUTPUTS)
+    return list(compress(HAZARDS, has))
 
 
 class HazardProbe:

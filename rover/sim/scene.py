@@ -16,7 +16,7 @@ from rover.sim import body, power, wheels
 from rover.sim.biome import Biome
 from rover.sim.core import EmbeddedSimulator
 from rover.sim.kernel import Record
-from rover.sim.readout import HazardProbe, engine_state, macro_name
+from rover.sim.readout import HazardProbe, engine_state, hazards_of, macro_name
 from rover.sim.state import NODE_SPACING, NODES
 from rover.trials import TrialRunner
 
@@ -31,7 +31,6 @@ ALARM, CHARGE, EMPTY = "#b00020", "#009e73", "#dddddd"
 GROUND, ON_MAP = ("#b5653a", "#8c5a44"), ("#e9d1c4", "#c5aca1")  # zones alternate
 COLOURS = (SKY, WATER, PAINT, TYRE, ALARM, CHARGE, EMPTY, *GROUND, *ON_MAP)
 DRIVE_MODES = ("rear", "front", "all-wheel")
-FAINT, MOST_HAZARDS = 0.005, 8  # what the view lists
 
 
 @dataclass(frozen=True)
@@ -179,8 +178,7 @@ def _hazard_lines(moment: Moment, biome: Biome, hazards: dict[str, float]) -> li
         lines.append(f"{'clock ' + state:<14}{(until - ticks) / rules.TICKS_PER_SECOND:6.1f} s")
     wind = moment.world["zones"][rover["zone"]]["wind"]
     values = hazards | {"wind": wind, "buildup": rover["buildup"]}
-    strongest = sorted(values, key=lambda name: -abs(values[name]))[:MOST_HAZARDS]
-    shown = (name for name in values if name in strongest and abs(values[name]) >= FAINT)
+    shown = [name for name in values if values[name] or name in hazards_of(biome)]
     return lines + [f"{name:<14}{values[name]:+8.2f}" for name in shown]
 
 
