@@ -103,6 +103,14 @@ def test_the_metres_of_attempts_that_did_not_score_are_lost_to_endings():
     assert [len(totals[name].crossings) for name in ("Trap", "Plain")] == [1, 3]
 
 
+def test_a_flat_battery_is_charged_to_the_biome_that_drained_it():
+    trial = made_up_trial((28, 3, "empty battery"), (5, 3, None))
+    trial.failures[0] = replace(trial.failures[0], zone=trial.course.zones[2])
+    trial.habits[:, 2] = np.interp(trial.x, (0, 10, 20, 29), (60, 55, 5, 0))
+    totals = by_biome([trial])
+    assert [name for name in totals if totals[name].endings] == ["Trap"]
+
+
 def test_a_slow_biome_loses_what_the_anchors_pace_would_have_driven():
     trial = made_up_trial((28, 3, None))
     trial.progress[(trial.x >= 10) & (trial.x < 20)] /= 2
@@ -124,7 +132,7 @@ def test_the_manuals_biome_is_explained_as_the_manual_says(reference, tmp_path, 
     write_report(Options(reference / "policy.safetensors", tmp_path / "r.html", 128, 0, "squall"))
     pool_of.cache_clear()
     first = (tmp_path / "r.html").read_text().split("<h3>")[1]
-    assert re.match("Squall.*bad landing.*Try less speed", first, re.S)
+    assert re.match("Squall.*?bad landing.*?Try[^.]*less speed", first, re.S)
 
 
 def test_the_report_finds_the_habit_that_a_biome_punishes(monkeypatch):

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import cycle, pairwise
 
 import numpy as np
@@ -94,6 +94,19 @@ def _attempts(trial: Trial) -> list[Attempt]:
     ]
 
 
+def _blamed(attempt: Attempt) -> Attempt:
+    """A flat battery is the fault of the zone that took the most of it: the attempt until then."""
+    failure, course = attempt.failure, attempt.trial.course
+    if not (failure and failure.cause == "empty battery" and len(attempt.reach) > 2):
+        return attempt
+    spent = -np.diff(attempt.habits[:-1, list(HABITS).index("battery")])
+    indices = course.zone_indices(attempt.reach[1:-1])
+    worst = np.bincount(indices, spent).argmax()
+    stop = np.flatnonzero(indices == worst).max(initial=0) + 3
+    failure = replace(failure, zone=course.zones[worst])
+    return Attempt(attempt.trial, attempt.reach[:stop], attempt.habits[:stop], failure)
+
+
 def by_biome(trials: Sequence[Trial]) -> dict[str, BiomeTotals]:
     """Totals over all trials, most metres lost first. Empty on the contest's simulator.
 
@@ -113,10 +126,11 @@ def by_biome(trials: Sequence[Trial]) -> dict[str, BiomeTotals]:
         unscored = [float(attempt.reach[-1]) - rules.START_X for attempt in attempts]
         unscored.remove(max(unscored))
         for attempt, wasted in zip(attempts, [*unscored, 0.0], strict=True):
-            fatal = attempt.failure and attempt.failure.zone
-            if attempt.failure and fatal:
+            failure = (blamed := _blamed(attempt)).failure
+            fatal = failure and failure.zone
+            if failure and fatal:
                 totals[fatal.biome].lost_to_endings += wasted
-                totals[fatal.biome].endings[attempt.failure.cause].append(attempt)
+                totals[fatal.biome].endings[failure.cause].append(blamed)
             for zone in zones:
                 if zone.end <= attempt.reach[-1] and zone != fatal:
                     totals[zone.biome].crossings.append((attempt, zone))
