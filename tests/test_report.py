@@ -129,10 +129,10 @@ def test_the_manuals_biome_is_explained_as_the_manual_says(reference, tmp_path, 
     scope = {}
     exec(re.search("```python(.*?)```", (ROOT / "docs/simulator.md").read_text(), re.S)[1], scope)
     monkeypatch.setattr(custom, "POOLS", scope["POOLS"])
-    write_report(Options(reference / "policy.safetensors", tmp_path / "r.html", 128, 0, "squall"))
+    write_report(Options(reference / "policy.safetensors", tmp_path / "r.html", 128, 0, "crust"))
     pool_of.cache_clear()
     first = (tmp_path / "r.html").read_text().split("<h3>")[1]
-    assert re.match("Squall.*?bad landing.*?Try[^.]*less speed", first, re.S)
+    assert re.match("Crust.*?bad landing.*?Try[^.]*less speed", first, re.S)
 
 
 def test_the_report_finds_the_habit_that_a_biome_punishes(monkeypatch):
