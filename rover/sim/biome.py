@@ -161,7 +161,7 @@ class Biome:
             for index, effect in enumerate(value):
                 self._check_effect(f"{field}[{index}]", effect, ACTS[field])
         elif field == "name":
-            self._require(isinstance(value, str) and value.strip(), field, "some text", value)
+            self._require(isinstance(value, str), field, "text", value)
         elif field in ("liquid", "ledges"):
             self._require(np.isscalar(value) and value in (0, 1), field, "True or False", value)
         elif field.startswith("rut_"):
