@@ -16,7 +16,7 @@ import tyro
 from numpy.typing import NDArray
 from tqdm import tqdm
 
-from rover import measure, worlds
+from rover import flags, measure, worlds
 from rover.courses import Courses, SimulatorName, choose_simulator
 from rover.errors import RoverError, clear_errors, require_between, require_device
 from rover.files import policy_file
@@ -131,9 +131,10 @@ def evaluate(options: Options) -> dict[str, Any]:
     from rover import weights  # it loads torch, which takes seconds, so a typo is refused first
 
     policies = [weights.load(file, spec) for file in files]
-    chosen, results = worlds.draw(worlds.REPORT, options.seed, options.trials), []
+    chosen = worlds.draw(worlds.REPORT, options.seed, options.trials)
+    results: list[dict[str, Any]] = []
     for policy, (path, cut_holds, wipe_memory) in zip(policies, entries, strict=True):
-        splits = {}
+        splits: dict[str, dict[str, Any]] = {}
         for courses, share in shares.items():
             scores, crossed = play(policy, courses, chosen, cut_holds, wipe_memory)
             where = {"simulator": courses.simulator, "split": courses.split, "weight": share}
@@ -183,7 +184,7 @@ def describe(result: dict[str, Any]) -> str:
 
 def main() -> None:
     with clear_errors():
-        options = tyro.cli(Options)
+        options = flags.parse(Options)
         result = evaluate(options)
         print(json.dumps(result) if options.json else describe(result))
 

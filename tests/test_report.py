@@ -392,6 +392,8 @@ def test_typos_are_refused_before_torch_is_loaded(policy_file, tmp_path):
         )
     ] + [
         ("evaluate", [policy, missing], "missing: no such file"),
+        ("evaluate", [policy, "--seed", "1", "--seed=2"], "give one"),
+        ("rover.report.replay", [policy, "--to", "1", "--to=2"], "give one"),
         ("evaluate", [policy, "--trials", "0"], "--trials must be"),
         ("rover.report", [policy, "--output", "a.htm"], "must name a .html file"),
         ("rover.report.replay", [policy, "--output", "a.png"], ".gif or .csv"),

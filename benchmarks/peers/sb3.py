@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 from gymnasium import spaces
 from sb3_contrib import RecurrentPPO
@@ -17,7 +18,7 @@ from rover.scoring import Driver
 from rover.sim.sb3 import RoverVecEnv
 from rover.simulator import Floats, Integers
 from rover.training.priors import first_biases
-from rover.training.reward import training_reward
+from rover.training.reward import State, training_reward
 from rover.training.settings import Settings
 from rover.trials import HOLD, Outcome, TrialRunner
 from rover.weights import Policy
@@ -40,6 +41,7 @@ class Trials(RoverVecEnv):
     def __init__(self) -> None:
         super().__init__(SLOTS)
         self.layout, self._settings = blank_policy(self.runner.spec), Settings()
+        self._state = np.zeros((len(State._fields), SLOTS), np.float32)
         size = self.layout.agent.input_dim
         self.observation_space = spaces.Box(-rules.SENSOR_CLIP, rules.SENSOR_CLIP, (size,))
 
@@ -52,7 +54,9 @@ class Trials(RoverVecEnv):
         return network_inputs(self.layout, self.runner)
 
     def rewards(self, outcome: Outcome) -> Floats:
-        return REWARD_SCALE * training_reward(outcome, self._settings, progress=0.0)
+        terms = training_reward(outcome, self._settings, 0.0, State(*self._state))
+        self._state[:, self.runner.trial_over] = 0
+        return REWARD_SCALE * np.sum(list(terms.values()), axis=0)
 
     def infos(self) -> list[dict[str, Any]]:
         return [{} for _ in range(SLOTS)]

@@ -13,7 +13,7 @@ from typing import Any
 
 import tyro
 
-from rover import measure, worlds
+from rover import flags, measure, worlds
 from rover.courses import SimulatorName
 from rover.errors import clear_errors, require_between
 from rover.files import policy_file, require_writable, staged
@@ -93,7 +93,7 @@ def write_report(options: Options) -> None:
 
 def main() -> None:
     with clear_errors():
-        write_report(tyro.cli(Options))
+        write_report(flags.parse(Options))
 
 
 if __name__ == "__main__":

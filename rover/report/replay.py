@@ -5,13 +5,14 @@ from rover.machine import use_one_thread_per_task
 
 use_one_thread_per_task()
 
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
 import tyro
 
-from rover import rules, worlds
+from rover import flags, rules, worlds
 from rover.courses import Courses
 from rover.errors import RoverError, clear_errors, require_between
 from rover.files import policy_file, require_writable, staged
@@ -72,7 +73,10 @@ def write_replay(options: Options) -> None:
 
 def main() -> None:
     with clear_errors():
-        write_replay(tyro.cli(Options))
+        for flag in ("--from", "--to"):  # `flags` knows a flag only by its field's name
+            if [word.partition("=")[0] for word in sys.argv].count(flag) > 1:
+                raise RoverError(f"{flag} is given twice: give one")
+        write_replay(flags.parse(Options))
 
 
 if __name__ == "__main__":

@@ -221,5 +221,5 @@ def _draw_map(
                 pen.text(((left + right) / 2, middle), name, "black", small, "mm")
     for x in range(0, int(0.98 * length) + 1, 20 if length < 150 else 50 if length < 400 else 100):
         pen.text((pixel(x), MAP_BOTTOM + 3), f"{x} m", "black", small, "ma")
-    for x, colour, width in ((moment.record, "black", 1), (moment.rover["x"], PAINT, 5)):
-        pen.line((pixel(x), MAP_TOP, pixel(x), MAP_BOTTOM), colour, width)
+    for at, colour, width in ((moment.record, "black", 1), (moment.rover["x"], PAINT, 5)):
+        pen.line((pixel(at), MAP_TOP, pixel(at), MAP_BOTTOM), colour, width)
