@@ -69,13 +69,12 @@ def play(
         runner, driver = TrialRunner(simulator), scoring.PolicyDriver(policy, wipe_memory)
         for _ in scoring.decisions(runner, driver, share, cut_holds):
             pass
-        scores, attempts, x = map(runner.numpy, (runner.scores, runner.attempts, runner.x))
+        scores = runner.numpy(runner.scores)
         if courses.simulator == "contest":
             return np.outer((1, 0, 0), scores)
         from rover.sim.splits import zones_crossed
 
-        counts = zones_crossed(simulator.zones(np.arange(len(share))), attempts, x)
-        return np.vstack((scores, *counts))
+        return np.vstack((scores, *zones_crossed(simulator.zones(np.arange(len(share))))))
 
     cores, most = (usable_cores(), scoring.BATCH)
     if courses.device != "cpu":

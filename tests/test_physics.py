@@ -370,6 +370,7 @@ def test_the_caches_fingerprint_covers_what_reaches_the_kernels_and_no_more():
         if (module := waiting.pop()) not in reached:
             reached.add(module)
             waiting += [source for _, source in imports_of(module)]
+    reached.remove(import_module("rover.errors"))  # `biome.py` only raises its error
     covered = {path.resolve() for path in kernel._SOURCES}
     assert covered == {Path(module.__file__).resolve() for module in reached}
     assert "custom.py" not in {path.name for path in covered}

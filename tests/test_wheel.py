@@ -56,8 +56,9 @@ archive.write("installed.zip", sources.gather()[0])
     assert (tmp_path / "installed.zip").read_bytes() == (tmp_path / "checkout.zip").read_bytes()
 
 
+@pytest.mark.slow
 def test_the_reports_commands_run_as_printed(site, policy_file, tmp_path):
-    outside = {"cwd": tmp_path, "env": {"PYTHONPATH": str(site)}}
+    outside = {"cwd": tmp_path, "env": {"PYTHONPATH": str(site)}, "timeout": 600}  # it compiles
     run(site / "bin" / "rover-report", policy_file, "--trials", 2, "--split", "train", **outside)
     printed = re.search("Watch one: <code>(.*)</code>", (tmp_path / "report.html").read_text())[1]
     run("-c", "import os, sys; sys.exit(bool(os.system(sys.argv[1])))", printed, **outside)
