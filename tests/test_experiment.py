@@ -168,7 +168,7 @@ def test_a_real_loss_is_called_worse(seeds, loss, outliers, least):
 
 def test_the_draw_of_worlds_counts_however_well_the_seeds_agree():
     random = np.random.default_rng(1)
-    base, gains = np.zeros((20, 32)), random.normal(0, 50, 32)
+    base, gains = np.full((20, 32), 200.0), random.normal(0, 50, 32)
     gains += 10 - gains.mean()
     comparison = Comparison.of(base, base + gains)
     reach = np.hypot(2.0395 * gains.std(ddof=1) / 32**0.5, 1.96 * 6 * (2 / 20) ** 0.5)
