@@ -25,7 +25,7 @@ RUN python -m pip install --no-cache-dir --no-deps --target /submission \
     joblib==1.6.0 \
     llvmlite==0.50.0 \
     numba==0.68.1 \
-    numpy==2.4.6 \
+    numpy==2.5.5 \
     safetensors==0.8.0 \
     tomli_w==1.2.0 \
     tqdm==4.70.2 \

@@ -39,6 +39,7 @@ def project(tmp_path, monkeypatch):
         "requirements.txt": "a==1\n",
         "requirements-dev.txt": "-r requirements.txt\n",
         "requirements-cuda.txt": "b==1\n",
+        ".python-version": "3.99\n",
         "train.py": ECHO,
         "pip.py": PIP,
         "rover/__init__.py": "",
@@ -120,7 +121,7 @@ def test_too_old_a_python_is_named(project):
     for name in ("python3", *(f"python3.{minor}" for minor in range(11, 15))):
         (project / "bin" / name).write_text('#!/bin/sh\n[ "$1" = -V ] && echo Python 3.9.2')
         (project / "bin" / name).chmod(0o755)
-    assert "3.11 or later is needed; python3 is Python 3.9.2" in finish("train", status=1)
+    assert "3.12 or later is needed; python3 is Python 3.9.2" in finish("train", status=1)
     assert not (project / ".venv").exists()
 
 

@@ -20,7 +20,7 @@ from rover.sim.formula import Formula, Value, formula, ramp, sin
 
 FAMILIAR_SHARE = 0.25  # recombine the known biomes' hazards, as `invent.py` does
 WEATHER_SHARE = 0.15  # of the rest: they punish no habit, and the rover has to make up for them
-STRENGTH = 1.0
+STRENGTH = 2.2  # on a hazard's main harm; at 1, a policy that ignores it mostly gets through
 ONE, DRIVING = formula(1.0), abs(b.throttle)
 Harm = dict[str, Value]  # fields of `Effect`; those that begin with "wheel_" act on the wheels
 

@@ -17,6 +17,8 @@ from functools import cache
 from importlib import metadata, util
 from pathlib import Path
 
+import numpy as np
+
 from rover.errors import RoverError, clear_errors
 from rover.files import staged
 from rover.processes import die_with_parent
@@ -70,6 +72,7 @@ def _print_compiled(key: str) -> None:
         sys.exit("its source has changed since this command began")
     sys.path.insert(0, str(COMPILER))
     site.addsitedir(str(COMPILER))  # a .pth file there makes `numba.cuda` mean numba-cuda
+    vars(np).setdefault("row_stack", np.vstack)  # numba-cuda names it, and NumPy 2.5 dropped it
     try:
         # numba-cuda takes a library that is loaded, and otherwise the newest in site-packages.
         for package, library in _LIBRARIES.items():

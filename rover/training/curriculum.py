@@ -18,7 +18,7 @@ from rover.sim.splits import training_pool
 from rover.sim.state import Ending
 from rover.simulator import Integers
 
-SIZE = 1024  # biomes
+FEWEST_BIOMES, SLOTS_PER_BIOME = 1024, 4  # so a GPU, with its far longer training, gets more
 MEMORY = 24  # trials for each biome, over which the evidence about it fades
 EASY_WEIGHT = 0.1  # of a biome that is always passed, where one that is passed half the time has 1
 LEAST_WEIGHT = 0.03
@@ -44,7 +44,7 @@ class Curriculum:
         device: torch.device | str | None = None,
     ) -> None:
         self._fixed, self._random = [name for name in pools if name != "invented"], random
-        self.invented = repertoire(seed, SIZE)
+        self.invented = repertoire(seed, max(FEWEST_BIOMES, slots // SLOTS_PER_BIOME))
         self._pools = Pools(*map(training_pool, self._fixed), self.invented)
         self._first = len(self._pools.biomes) - len(self.invented)
         self._exits, self._failures = np.zeros((2, len(self.invented)))

@@ -77,7 +77,7 @@ class Settings:
     """Reward per metre driven, on top of 1 per metre added to the record."""
     crash_cost: float = 15.0
     """Charge, in metres, for an attempt that ends before the clock."""
-    crash_share: float = 0.5
+    crash_share: float = 1.0
     """A further charge, as a share of the distance that the crash throws away."""
     early_charge: float = 1.0
     """Share of both that falls due while the rover gets stuck or runs flat. Escape refunds it."""
