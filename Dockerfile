@@ -58,7 +58,7 @@ RUN python -m compileall -q /submission; find /submission ! -perm -a=r -exec chm
 USER 10000:10000
 
 # Fails where this edition of the contest would not score our file.
-RUN python -c "from rover import contest, errors; errors.clear_errors()(contest.check_edition)()"
+RUN python -c "from rover.trials import contest; from rover.system import errors; errors.clear_errors()(contest.check_edition)()"
 
 # A rehearsal, so that what would fail or weaken the hour's run fails the build instead. Its budget
 # is in ticks, so a slow machine only makes it longer. It leaves nothing behind.

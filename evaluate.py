@@ -1,7 +1,7 @@
 """The leaderboard's number for a weights file, or the paired difference between two."""
 
 # ruff: noqa: E402
-from rover.machine import usable_cores, use_one_thread_per_task
+from rover.system.machine import usable_cores, use_one_thread_per_task
 
 use_one_thread_per_task()
 
@@ -16,14 +16,16 @@ import tyro
 from numpy.typing import NDArray
 from tqdm import tqdm
 
-from rover import flags, measure, worlds
-from rover.courses import Courses, SimulatorName, choose_simulator
-from rover.errors import RoverError, clear_errors, require_between, require_device
-from rover.files import policy_file
-from rover.processes import parallel_map
 from rover.report.choice import choose_courses
-from rover.statistics import Estimate, possible
-from rover.trials import TrialRunner
+from rover.run import measure
+from rover.system import flags
+from rover.system.errors import RoverError, clear_errors, require_between, require_device
+from rover.system.files import policy_file
+from rover.system.processes import parallel_map
+from rover.trials import worlds
+from rover.trials.courses import Courses, SimulatorName, choose_simulator
+from rover.trials.runner import TrialRunner
+from rover.trials.statistics import Estimate, possible
 
 QUANTILES = (0.0, 0.1, 0.25, 0.5, 0.75, 0.9, 1.0)
 MAX_TRIALS = 10**7
@@ -62,7 +64,7 @@ def play(
     policy: Any, courses: Courses, chosen: list[int], cut_holds: bool, wipe_memory: bool
 ) -> tuple[Scores, float | None]:
     """Each world's score, and the share of the split's zones that were crossed once entered."""
-    from rover import scoring
+    from rover.trials import scoring
 
     def play_batch(share: list[int]) -> Scores:
         simulator: Any = courses.open(len(share))
@@ -72,7 +74,7 @@ def play(
         scores = runner.numpy(runner.scores)
         if courses.simulator == "contest":
             return np.outer((1, 0, 0), scores)
-        from rover.sim.splits import zones_crossed
+        from rover.sim.biomes.splits import zones_crossed
 
         return np.vstack((scores, *zones_crossed(simulator.zones(np.arange(len(share))))))
 

@@ -7,12 +7,12 @@
 import time
 from functools import partial
 
-from rover.machine import use_one_thread_per_task
+from rover.system.machine import use_one_thread_per_task
 
 STARTED = time.monotonic()  # loading torch counts against the budget
 use_one_thread_per_task()
 if __name__ == "__main__":  # before torch, which takes seconds to load
-    from rover.training.recipe import refuse_typos
+    from rover.run.recipe import refuse_typos
 
     refuse_typos()
 
@@ -22,8 +22,9 @@ from torch import Tensor
 from agent import Agent
 from rms import RunningMeanStd
 from rover import rules
-from rover.graphs import graphed
-from rover.simulator import Spec
+from rover.run.launch import launch
+from rover.run.run import Run
+from rover.system.graphs import graphed
 from rover.training import distributed, fusion, warm_up
 from rover.training.envs import Envs
 from rover.training.fast_gru import FastGRU, log_softmax
@@ -32,9 +33,8 @@ from rover.training.optim import Average, Optimiser, ValueScale
 from rover.training.priors import exploration_prior, initialise
 from rover.training.reward import training_reward
 from rover.training.rollout import Rollout
-from rover.training.run.launch import launch
-from rover.training.run.run import Run
 from rover.training.settings import Settings
+from rover.trials.simulator import Spec
 from rover.weights import Policy, export
 
 FULL_RATE_STEPS = 1000  # after these, the rates fall with the square root of the steps

@@ -13,17 +13,18 @@ import numpy as np
 import tyro
 from numpy.typing import NDArray
 
-from rover import rules, weights, worlds
-from rover.errors import clear_errors, require_between
+from rover import rules, weights
 from rover.rules import Control
-from rover.scoring import PolicyDriver, decisions
 from rover.sim.biome import Biome
-from rover.sim.biomes import TRAINING
+from rover.sim.biomes.known import TRAINING
 from rover.sim.core import EmbeddedSimulator
-from rover.sim.kernel import Table
-from rover.simulator import Floats
-from rover.statistics import Estimate
-from rover.trials import TrialRunner
+from rover.sim.physics.kernel import Table
+from rover.system.errors import clear_errors, require_between
+from rover.trials import worlds
+from rover.trials.runner import TrialRunner
+from rover.trials.scoring import PolicyDriver, decisions
+from rover.trials.simulator import Floats
+from rover.trials.statistics import Estimate
 
 SLOW_GROUND = ("Mud", "Water", "Ice", "Sand", "Bog", "Hot pool")
 STRETCH, JUMP = 45, 180  # decisions that a search may take, on open ground and at a gap

@@ -4,12 +4,12 @@ from functools import partial
 
 import tyro
 
-from rover import worlds
-from rover.courses import Courses
-from rover.machine import usable_cores
-from rover.scoring import Driver, play
 from rover.sim.drivers import SCRIPTS
-from rover.statistics import Estimate
+from rover.system.machine import usable_cores
+from rover.trials import worlds
+from rover.trials.courses import Courses
+from rover.trials.scoring import Driver, play
+from rover.trials.statistics import Estimate
 
 
 def scripted(name: str) -> Driver:

@@ -1,7 +1,7 @@
 """The GPU's figures in one command: speed, scores, scoring time and agreement with the CPU."""
 
 # ruff: noqa: E402
-from rover.machine import usable_cores, use_one_thread_per_task
+from rover.system.machine import usable_cores, use_one_thread_per_task
 
 use_one_thread_per_task()
 
@@ -14,15 +14,16 @@ import tyro
 from numpy.typing import NDArray
 
 from benchmarks import commands
-from rover import weights, worlds
-from rover.courses import Courses
-from rover.errors import RoverError, clear_errors
+from rover import weights
 from rover.experiment.commands import has_gpu
-from rover.scoring import GPU_BATCH, PolicyDriver, decisions, play
-from rover.simulator import Spec
-from rover.statistics import Estimate
-from rover.training.run.logger import METRICS_NAME, read_metrics
-from rover.trials import TrialRunner
+from rover.run.logger import METRICS_NAME, read_metrics
+from rover.system.errors import RoverError, clear_errors
+from rover.trials import worlds
+from rover.trials.courses import Courses
+from rover.trials.runner import TrialRunner
+from rover.trials.scoring import GPU_BATCH, PolicyDriver, decisions, play
+from rover.trials.simulator import Spec
+from rover.trials.statistics import Estimate
 from rover.weights import Policy
 
 TRIALS = 4096
@@ -83,7 +84,11 @@ def main(
     for name in runs:
         policy = weights.load(output / name, Spec())
         print(f"{name}:", "; ".join(describe(policy, split) for split in splits), flush=True)
-    print(commands.python("-m", "pytest", "-q", "-rs", commands.ROOT / "tests/test_on_a_gpu.py"))
+    print(
+        commands.python(
+            "-m", "pytest", "-q", "-rs", commands.ROOT / "tests/training/test_on_a_gpu.py"
+        )
+    )
 
 
 if __name__ == "__main__":

@@ -5,7 +5,7 @@ sensors crosses a zone at a useful pace, and on request the beam search, which k
 """
 
 # ruff: noqa: E402
-from rover.machine import usable_cores, use_one_thread_per_task
+from rover.system.machine import usable_cores, use_one_thread_per_task
 
 use_one_thread_per_task()
 
@@ -21,22 +21,23 @@ from numpy.typing import NDArray
 
 from benchmarks.ceiling import STRIDE, Moment, search
 from benchmarks.drivers import scripted
-from rover import rules, weights, worlds
-from rover.errors import clear_errors, require_between
-from rover.processes import parallel_map
+from rover import rules, weights
 from rover.rules import MACROS, Control
-from rover.scoring import BATCH, Driver, PolicyDriver, decisions
 from rover.sim.biome import Biome
+from rover.sim.biomes.splits import pool_of, zones_crossed
 from rover.sim.core import EmbeddedSimulator, compile_kernels
 from rover.sim.drivers import GAS, Actions, Geared, Observations
-from rover.sim.kernel import Table
-from rover.sim.power import CAPACITY
-from rover.sim.sensors import Sensor
-from rover.sim.splits import pool_of, zones_crossed
-from rover.sim.state import ROVER, WORLD
-from rover.simulator import Spec
-from rover.statistics import Estimate
-from rover.trials import TrialRunner
+from rover.sim.physics.kernel import Table
+from rover.sim.physics.power import CAPACITY
+from rover.sim.physics.sensors import Sensor
+from rover.sim.physics.state import ROVER, WORLD
+from rover.system.errors import clear_errors, require_between
+from rover.system.processes import parallel_map
+from rover.trials import worlds
+from rover.trials.runner import TrialRunner
+from rover.trials.scoring import BATCH, Driver, PolicyDriver, decisions
+from rover.trials.simulator import Spec
+from rover.trials.statistics import Estimate
 
 Numbers = NDArray[np.float64]
 DECISION = rules.TICKS_PER_DECISION / rules.TICKS_PER_SECOND  # s

@@ -2,7 +2,7 @@
 
 import os
 
-from rover.machine import usable_cores, use_one_thread_per_task
+from rover.system.machine import usable_cores, use_one_thread_per_task
 
 PEER_ENVIRONMENT = dict(os.environ)  # peers may use torch's threads
 use_one_thread_per_task()
@@ -25,14 +25,15 @@ from matplotlib.figure import Figure
 
 from benchmarks import commands
 from benchmarks.drivers import scripted
-from rover import weights, worlds
-from rover.courses import Courses
-from rover.errors import clear_errors
-from rover.files import require_writable
-from rover.scoring import Driver, PolicyDriver, play
-from rover.statistics import Estimate
-from rover.training.run.checkpoint import Checkpoint, checkpoint_path
-from rover.training.run.logger import METRICS_NAME, read_metrics
+from rover import weights
+from rover.run.checkpoint import Checkpoint, checkpoint_path
+from rover.run.logger import METRICS_NAME, read_metrics
+from rover.system.errors import clear_errors
+from rover.system.files import require_writable
+from rover.trials import worlds
+from rover.trials.courses import Courses
+from rover.trials.scoring import Driver, PolicyDriver, play
+from rover.trials.statistics import Estimate
 
 TARGET = 150.0  # m
 SNAPSHOTS = (0.05, 0.075, 0.1, 0.125, 0.15, 0.2, 0.25, 0.35, 0.5, 0.65, 0.8, 1.0)  # of the budget

@@ -1,7 +1,7 @@
 """Ticks per second of training, beside the simulator's alone on the same cores."""
 
 # ruff: noqa: E402
-from rover.machine import use_one_thread_per_task
+from rover.system.machine import use_one_thread_per_task
 
 use_one_thread_per_task()
 
@@ -18,15 +18,16 @@ import numpy as np
 import tyro
 
 from benchmarks import commands
-from rover import rules, worlds
-from rover.errors import clear_errors
-from rover.processes import parallel_map
-from rover.scoring import decisions
+from rover import rules
+from rover.run.logger import METRICS_NAME, read_metrics
 from rover.sim.core import EmbeddedSimulator, compile_kernels
 from rover.sim.drivers import SCRIPTS
-from rover.statistics import Estimate
-from rover.training.run.logger import METRICS_NAME, read_metrics
-from rover.trials import TrialRunner
+from rover.system.errors import clear_errors
+from rover.system.processes import parallel_map
+from rover.trials import worlds
+from rover.trials.runner import TrialRunner
+from rover.trials.scoring import decisions
+from rover.trials.statistics import Estimate
 
 SLOTS = 512
 

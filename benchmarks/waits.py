@@ -12,7 +12,7 @@ import gymnasium
 import numpy as np
 
 from benchmarks import commands
-from rover.training.run.logger import METRICS_NAME, read_metrics
+from rover.run.logger import METRICS_NAME, read_metrics
 
 ENV = "rover.sim.env:MarsRover-v0"
 TRAIN, EVALUATE = (shlex.quote(f"{commands.ROOT}/{name}.py") for name in ("train", "evaluate"))

@@ -17,12 +17,13 @@ from numpy.typing import NDArray
 
 from agent import Agent
 from rms import RunningMeanStd
-from rover import contest, rules
-from rover.errors import RoverError
-from rover.files import policy_file, staged
-from rover.processes import isolated
-from rover.shortfalls import shortfalls
-from rover.simulator import Spec
+from rover import rules
+from rover.system.errors import RoverError
+from rover.system.files import policy_file, staged
+from rover.system.processes import isolated
+from rover.system.shortfalls import shortfalls
+from rover.trials import contest
+from rover.trials.simulator import Spec
 
 log = logging.getLogger(__name__)
 Arrays = dict[str, NDArray[Any]]

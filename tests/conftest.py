@@ -1,4 +1,4 @@
-from rover.machine import use_one_thread_per_task
+from rover.system.machine import use_one_thread_per_task
 
 use_one_thread_per_task()
 
@@ -12,8 +12,8 @@ from helpers import TRAIN, lively_policy, run, small_disk
 from hypothesis import settings
 
 from rover import weights
-from rover.shortfalls import shortfalls
 from rover.sim.core import compile_kernels
+from rover.system.shortfalls import shortfalls
 
 settings.register_profile("quick", derandomize=True, max_examples=25, deadline=None, database=None)
 settings.load_profile("quick")

@@ -8,7 +8,7 @@ from arena import faults
 from helpers import small_disk
 
 import train
-from rover.training.run import budget, logger
+from rover.run import budget, logger
 
 # A short run that still exports, and tells of its progress, along the way.
 budget.NOMINAL_TICKS_PER_SECOND, logger.LINE_SECONDS = 5000, 0.1

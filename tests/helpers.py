@@ -16,15 +16,15 @@ import train
 from agent import Agent
 from rms import RunningMeanStd
 from rover import rules, weights
-from rover.courses import Courses
-from rover.simulator import Hold, Spec
+from rover.run import launch
+from rover.run.checkpoint import Checkpoint
+from rover.run.job import Status
+from rover.run.logger import METRICS_NAME, read_metrics
 from rover.training.envs import Simulators
 from rover.training.priors import first_biases
-from rover.training.run import launch
-from rover.training.run.checkpoint import Checkpoint
-from rover.training.run.job import Status
-from rover.training.run.logger import METRICS_NAME, read_metrics
 from rover.training.settings import Settings
+from rover.trials.courses import Courses
+from rover.trials.simulator import Hold, Spec
 
 ROOT = Path(__file__).parent.parent
 TRAIN, EVALUATE = ROOT / "train.py", ROOT / "evaluate.py"

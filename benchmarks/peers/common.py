@@ -2,7 +2,7 @@
 
 from agent import Agent
 from rms import RunningMeanStd
-from rover.simulator import Spec
+from rover.trials.simulator import Spec
 from rover.weights import Policy
 
 

@@ -14,13 +14,13 @@ from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 
 from benchmarks.peers.common import blank_policy
 from rover import rules
-from rover.scoring import Driver
 from rover.sim.sb3 import RoverVecEnv
-from rover.simulator import Floats, Integers
 from rover.training.priors import first_biases
 from rover.training.reward import State, training_reward
 from rover.training.settings import Settings
-from rover.trials import HOLD, Outcome, TrialRunner
+from rover.trials.runner import HOLD, Outcome, TrialRunner
+from rover.trials.scoring import Driver
+from rover.trials.simulator import Floats, Integers
 from rover.weights import Policy
 
 SLOTS, STEPS, MINIBATCHES, RATE = 256, 30, 4, 3e-3  # the best score among those tried

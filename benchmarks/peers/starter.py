@@ -8,11 +8,12 @@ import torch
 from torch.distributions import Categorical
 
 from benchmarks.peers.common import blank_policy
-from rover import rules, worlds
-from rover.courses import Courses
-from rover.scoring import Driver, PolicyDriver
+from rover import rules
 from rover.training.priors import first_biases
-from rover.trials import HOLD, TrialRunner
+from rover.trials import worlds
+from rover.trials.courses import Courses
+from rover.trials.runner import HOLD, TrialRunner
+from rover.trials.scoring import Driver, PolicyDriver
 
 SLOTS, STEPS = 64, 128
 GAMMA, GAE_LAMBDA = rules.REWARD_GAMMA**HOLD, 0.995**HOLD

@@ -4,15 +4,15 @@ import logging
 import signal
 import sys
 
-from rover import flags
-from rover.errors import clear_errors
 from rover.experiment import page
 from rover.experiment.options import Options
 from rover.experiment.plan import make_plan
 from rover.experiment.schedule import carry_out
 from rover.experiment.table import Table
-from rover.files import staged
-from rover.machine import outlive_the_log_reader
+from rover.system import flags
+from rover.system.errors import clear_errors
+from rover.system.files import staged
+from rover.system.machine import outlive_the_log_reader
 
 TABLE_NAME, PAGE_NAME = "experiment.txt", "experiment.html"
 

@@ -11,8 +11,8 @@ from typing import Any
 
 import rover
 from rover import rules
-from rover.errors import RoverError
-from rover.processes import die_with_parent
+from rover.system.errors import RoverError
+from rover.system.processes import die_with_parent
 
 
 def python(*arguments: object, log: Path | None = None) -> str:

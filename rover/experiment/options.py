@@ -5,7 +5,7 @@ from pathlib import Path
 
 import tyro
 
-from rover import measure
+from rover.run import measure
 
 DEFAULT_TICKS = 5e7  # past the point at which train.py reports a run that has learned nothing
 

@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rover.experiment.table import Table
-from rover.plotting import embed, own_settings
-from rover.training.run.logger import METRICS_NAME, read_metrics
+from rover.run.logger import METRICS_NAME, read_metrics
+from rover.system.plotting import embed, own_settings
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

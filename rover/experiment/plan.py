@@ -8,18 +8,19 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from rover import contest, measure, rules
-from rover.courses import Courses, SimulatorName, choose_simulator
-from rover.errors import RoverError, require_between
+from rover import rules
 from rover.experiment import commands, variants
 from rover.experiment.options import Options
 from rover.experiment.sources import Sources, changed, digest
 from rover.experiment.variants import Request
-from rover.machine import usable_cores
-from rover.statistics import MOST_SEEDS
-from rover.training import recipe
-from rover.training.run.checkpoint import Checkpoint, checkpoint_path
+from rover.run import measure, recipe
+from rover.run.checkpoint import Checkpoint, checkpoint_path
+from rover.system.errors import RoverError, require_between
+from rover.system.machine import usable_cores
 from rover.training.settings import Settings
+from rover.trials import contest
+from rover.trials.courses import Courses, SimulatorName, choose_simulator
+from rover.trials.statistics import MOST_SEEDS
 
 IDENTITY_NAME = "variant.json"
 MOST_TRIALS = 10**6
@@ -142,7 +143,7 @@ def _check_split(courses: Courses) -> None:
             f"the held-out split {courses.split!r} is for final reports, never for tuning"
         )
     if courses.simulator == "embedded":
-        from rover.sim.splits import require_split  # it loads numba
+        from rover.sim.biomes.splits import require_split  # it loads numba
 
         require_split(courses.split)
     elif courses.split not in contest.SPLITS:

@@ -8,14 +8,14 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
-from rover import measure, rules
-from rover.errors import RoverError
+from rover import rules
 from rover.experiment import commands
 from rover.experiment.plan import Plan, Variant
 from rover.experiment.sources import digest
-from rover.files import staged
-from rover.training import recipe
-from rover.training.run.checkpoint import UNCHANGED, Checkpoint, checkpoint_path
+from rover.run import measure, recipe
+from rover.run.checkpoint import UNCHANGED, Checkpoint, checkpoint_path
+from rover.system.errors import RoverError
+from rover.system.files import staged
 
 RESULT_NAME, LOG_NAME, REQUEST_NAME = "result.json", "log.txt", "requested.toml"
 SHORTEST_RESUME_SECONDS = 15.0  # with less of a timed budget left, starting up would take it all

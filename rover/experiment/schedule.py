@@ -11,11 +11,11 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 
-from rover.errors import RoverError
 from rover.experiment.plan import IDENTITY_NAME, Plan, Variant, outdated
 from rover.experiment.runs import Run
-from rover.files import require_writable_folder, staged
-from rover.processes import POLL_SECONDS, Child, isolated, start
+from rover.system.errors import RoverError
+from rover.system.files import require_writable_folder, staged
+from rover.system.processes import POLL_SECONDS, Child, isolated, start
 
 log = logging.getLogger(__name__)
 SCORERS = 2  # each fills the cores, but only once it has loaded torch

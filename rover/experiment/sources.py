@@ -8,8 +8,8 @@ import os
 from pathlib import Path
 
 import rover
-from rover.errors import RoverError
-from rover.imports import reach
+from rover.system.errors import RoverError
+from rover.system.imports import reach
 
 LIBRARIES = ("numba", "numpy", "torch")
 

@@ -8,11 +8,11 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from rover import measure
-from rover.commands import command
 from rover.experiment.plan import Plan, Variant
 from rover.experiment.runs import LOG_NAME, Result, Run
-from rover.statistics import MOST_SEEDS, Comparison
+from rover.run import measure
+from rover.system.commands import command
+from rover.trials.statistics import MOST_SEEDS, Comparison
 
 HEADINGS = ("overall", "difference", "95% interval", "verdict", "by seed")
 

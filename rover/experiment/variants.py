@@ -11,12 +11,12 @@ from functools import partial
 from pathlib import Path
 
 from rover import rules
-from rover.errors import RoverError
 from rover.experiment.options import Options
-from rover.flags import at_home
-from rover.training import recipe
-from rover.training.recipe import Values
-from rover.training.run.checkpoint import Checkpoint
+from rover.run import recipe
+from rover.run.checkpoint import Checkpoint
+from rover.run.recipe import Values
+from rover.system.errors import RoverError
+from rover.system.flags import at_home
 from rover.training.settings import Settings
 
 log = logging.getLogger(__name__)

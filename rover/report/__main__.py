@@ -1,7 +1,7 @@
 """`python -m rover.report`: one HTML page on how a policy drives, and why it fails."""
 
 # ruff: noqa: E402
-from rover.machine import usable_cores, use_one_thread_per_task
+from rover.system.machine import usable_cores, use_one_thread_per_task
 
 use_one_thread_per_task()
 
@@ -13,13 +13,15 @@ from typing import Any
 
 import tyro
 
-from rover import flags, measure, worlds
-from rover.courses import SimulatorName
-from rover.errors import clear_errors, require_between
-from rover.files import policy_file, require_writable, staged
-from rover.processes import parallel_map
 from rover.report.choice import choose_courses
-from rover.training.run.logger import METRICS_NAME, read_metrics
+from rover.run import measure
+from rover.run.logger import METRICS_NAME, read_metrics
+from rover.system import flags
+from rover.system.errors import clear_errors, require_between
+from rover.system.files import policy_file, require_writable, staged
+from rover.system.processes import parallel_map
+from rover.trials import worlds
+from rover.trials.courses import SimulatorName
 
 MAX_TRIALS = 50_000  # every trial's path is kept, at about 25 kB each
 
@@ -66,7 +68,7 @@ def write_report(options: Options) -> None:
     from rover import weights
     from rover.report.page import render
     from rover.report.trace import record
-    from rover.scoring import BATCH
+    from rover.trials.scoring import BATCH
 
     policy = weights.load(path, spec)
     metrics = sound_metrics(options.path / METRICS_NAME)

@@ -9,7 +9,7 @@ from tqdm import tqdm
 from rover.report.decisions import Decision
 from rover.report.trace import DECISION_SECONDS
 from rover.sim.core import EmbeddedSimulator
-from rover.sim.scene import COLOURS, Moment, Scene
+from rover.sim.display.scene import COLOURS, Moment, Scene
 
 PAUSE_MILLISECONDS = 2000  # on each ending
 

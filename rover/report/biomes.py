@@ -9,8 +9,8 @@ import numpy as np
 
 from rover import rules
 from rover.report.trace import DECISION_SECONDS, HABITS, Failure, Trial, Zone
-from rover.sim.physics import STUCK_TICKS
-from rover.simulator import Floats
+from rover.sim.physics.tick import STUCK_TICKS
+from rover.trials.simulator import Floats
 
 WINDOW = round(3 / DECISION_SECONDS)  # decisions before an ending
 STANDING = STUCK_TICKS // rules.TICKS_PER_DECISION

@@ -3,9 +3,9 @@
 import logging
 from pathlib import Path
 
-from rover import measure
-from rover.courses import Courses, SimulatorName, choose_simulator
-from rover.simulator import Spec
+from rover.run import measure
+from rover.trials.courses import Courses, SimulatorName, choose_simulator
+from rover.trials.simulator import Spec
 
 log = logging.getLogger(__name__)
 
@@ -27,7 +27,8 @@ def choose_courses(
 
 def _checked(courses: Courses) -> Courses:
     if courses.simulator == "embedded":
-        from rover.sim import biome_checks, custom, splits  # these load numba
+        from rover.sim import custom  # these load numba
+        from rover.sim.biomes import biome_checks, splits
 
         if courses.split in custom.POOLS:
             for biome in splits.pool_of(courses.split):

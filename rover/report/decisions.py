@@ -3,12 +3,12 @@
 from dataclasses import dataclass
 
 from rover.report.trace import Course, Failure, explained
-from rover.scoring import PolicyDriver
 from rover.sim.core import EmbeddedSimulator
-from rover.sim.readout import HazardProbe
-from rover.sim.scene import Moment
-from rover.simulator import Floats, Integers
-from rover.trials import TrialRunner
+from rover.sim.display.readout import HazardProbe
+from rover.sim.display.scene import Moment
+from rover.trials.runner import TrialRunner
+from rover.trials.scoring import PolicyDriver
+from rover.trials.simulator import Floats, Integers
 from rover.weights import Policy
 
 

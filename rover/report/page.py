@@ -10,13 +10,13 @@ from typing import Any
 import jinja2
 import numpy as np
 
-from rover.commands import command
-from rover.courses import Courses
-from rover.plotting import embed, own_settings
 from rover.report import plots
 from rover.report.biomes import by_biome
 from rover.report.trace import HABITS, Failure, Trial
-from rover.statistics import Estimate
+from rover.system.commands import command
+from rover.system.plotting import embed, own_settings
+from rover.trials.courses import Courses
+from rover.trials.statistics import Estimate
 
 WORST = 5
 LEAD_IN = 15  # s of replay before an ending

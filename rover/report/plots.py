@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from rover.plotting import own_settings
 from rover.report.trace import DECISION_SECONDS, UNKNOWN_CAUSE, Trial
+from rover.system.plotting import own_settings
 
 with own_settings():
     from matplotlib.figure import Figure

@@ -1,7 +1,7 @@
 """`python -m rover.report.replay`: one world of the embedded simulator, as a GIF or as CSV."""
 
 # ruff: noqa: E402
-from rover.machine import use_one_thread_per_task
+from rover.system.machine import use_one_thread_per_task
 
 use_one_thread_per_task()
 
@@ -12,10 +12,12 @@ from typing import Annotated, Any
 
 import tyro
 
-from rover import flags, rules, worlds
-from rover.courses import Courses
-from rover.errors import RoverError, clear_errors, require_between
-from rover.files import policy_file, require_writable, staged
+from rover import rules
+from rover.system import flags
+from rover.system.errors import RoverError, clear_errors, require_between
+from rover.system.files import policy_file, require_writable, staged
+from rover.trials import worlds
+from rover.trials.courses import Courses
 
 TRIAL_SECONDS = rules.TRIAL_TICKS // rules.TICKS_PER_SECOND
 

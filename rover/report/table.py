@@ -6,8 +6,8 @@ from pathlib import Path
 
 from rover import rules
 from rover.report.decisions import Decision
-from rover.sim.readout import engine_state, macro_name
-from rover.sim.sensors import PROFILE_DISTANCES, SURVEY_DISTANCES, Sensor
+from rover.sim.display.readout import engine_state, macro_name
+from rover.sim.physics.sensors import PROFILE_DISTANCES, SURVEY_DISTANCES, Sensor
 
 _WHEEL, _AXLES = ("touching", "slip", "load"), ("front", "rear")
 _PROFILE = [f"{distance:g}m" for distance in PROFILE_DISTANCES]

@@ -9,14 +9,14 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from rover import rules
-from rover.courses import Courses
-from rover.scoring import Driver, PolicyDriver, decisions
-from rover.sim.body import HALF_LENGTH
 from rover.sim.core import EmbeddedSimulator
-from rover.sim.kernel import Table
-from rover.sim.readout import causes
-from rover.simulator import Floats, Simulator
-from rover.trials import Outcome, TrialRunner
+from rover.sim.display.readout import causes
+from rover.sim.physics.body import HALF_LENGTH
+from rover.sim.physics.kernel import Table
+from rover.trials.courses import Courses
+from rover.trials.runner import Outcome, TrialRunner
+from rover.trials.scoring import Driver, PolicyDriver, decisions
+from rover.trials.simulator import Floats, Simulator
 from rover.weights import Policy
 
 DECISION_SECONDS = rules.TICKS_PER_DECISION / rules.TICKS_PER_SECOND

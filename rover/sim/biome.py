@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from rover.errors import RoverError
 from rover.sim.formula import Formula, Signal, Value, formula
-from rover.sim.state import DRAWN
+from rover.sim.physics.state import DRAWN
+from rover.system.errors import RoverError
 
 Range = float | tuple[float, float]  # a pair is drawn uniformly for each zone
 LARGEST = 1e6  # of any number in a biome; a GPU multiplies them in 32 bits

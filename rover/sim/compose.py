@@ -14,8 +14,8 @@ from itertools import count
 from typing import Any
 
 from rover.sim import biome as b
-from rover.sim import invent
 from rover.sim.biome import Biome, Effect
+from rover.sim.biomes import invent
 from rover.sim.formula import Formula, Value, formula, ramp, sin
 
 FAMILIAR_SHARE = 0.25  # recombine the known biomes' hazards, as `invent.py` does

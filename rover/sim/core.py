@@ -1,4 +1,4 @@
-"""Many rovers at once, behind the interface of `rover/simulator.py`."""
+"""Many rovers at once, behind the interface of `rover/trials/simulator.py`."""
 
 from collections.abc import Sequence
 from functools import cache
@@ -9,16 +9,16 @@ from numpy.typing import NDArray
 
 from rover import rules
 from rover.sim.biome import Biome
-from rover.sim.biomes import ANCHORS, TRAINING
-from rover.sim.catalogue import Catalogue, pack
-from rover.sim.course import MIXED, draw_course, seed_random
+from rover.sim.biomes.known import ANCHORS, TRAINING
 from rover.sim.formula import MAX_VALUES
-from rover.sim.kernel import Record, Table, entry_point, kernel, wait_for_others
-from rover.sim.physics import advance, spawn
-from rover.sim.sensors import observe
-from rover.sim.state import NODES, PART, ROVER, WORLD, Ending
-from rover.sim.terrain import WAVES, build_terrain
-from rover.simulator import Flags, Floats, Hold, Integers, Spec, Words
+from rover.sim.physics.catalogue import Catalogue, pack
+from rover.sim.physics.course import MIXED, draw_course, seed_random
+from rover.sim.physics.kernel import Record, Table, entry_point, kernel, wait_for_others
+from rover.sim.physics.sensors import observe
+from rover.sim.physics.state import NODES, PART, ROVER, WORLD, Ending
+from rover.sim.physics.terrain import WAVES, build_terrain
+from rover.sim.physics.tick import advance, spawn
+from rover.trials.simulator import Flags, Floats, Hold, Integers, Spec, Words
 
 LOTS = 10007  # a prime; a world's remainder decides its pool
 _pack_once = cache(pack)

@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rover.rules import MACROS, Control
-from rover.sim.engine import TOP_GEAR, TOP_SPEED
-from rover.sim.sensors import Sensor
+from rover.sim.physics.engine import TOP_GEAR, TOP_SPEED
+from rover.sim.physics.sensors import Sensor
 
 Observations = NDArray[np.float32]
 Actions = NDArray[np.int64]

@@ -17,16 +17,17 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 from numpy.typing import ArrayLike, NDArray
 
-from rover import rules, worlds
-from rover.files import policy_file
+from rover import rules
+from rover.sim.biomes.splits import pool_of
 from rover.sim.core import EmbeddedSimulator
-from rover.sim.readout import causes, macro_name
-from rover.sim.splits import pool_of
-from rover.simulator import Flags, Floats, Integers
-from rover.trials import Outcome, TrialRunner
+from rover.sim.display.readout import causes, macro_name
+from rover.system.files import policy_file
+from rover.trials import worlds
+from rover.trials.runner import Outcome, TrialRunner
+from rover.trials.simulator import Flags, Floats, Integers
 
 if TYPE_CHECKING:
-    from rover.sim.scene import Scene
+    from rover.sim.display.scene import Scene
 
 Info = dict[str, Any]
 Frame = NDArray[np.uint8]
@@ -81,7 +82,7 @@ class Trials:
         }
 
     def frame(self, slot: int) -> Frame:
-        from rover.sim.scene import Moment, Scene
+        from rover.sim.display.scene import Moment, Scene
 
         self._require_started("render()")
         moment = Moment.of(self.runner, slot)
@@ -246,7 +247,8 @@ def load_policy(path: str | Path, env: Any) -> Callable[[], Any]:
 
     Call it once before each step. It has a memory for each slot, which a new trial clears.
     """
-    from rover import scoring, weights  # these load torch
+    from rover import weights  # these load torch
+    from rover.trials import scoring
 
     runner = env.unwrapped.trials.runner
     driver = scoring.PolicyDriver(weights.load(policy_file(Path(path).expanduser()), runner.spec))

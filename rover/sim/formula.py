@@ -14,7 +14,7 @@ from enum import IntEnum, auto
 import numpy as np
 from numpy.typing import NDArray
 
-from rover.sim.kernel import Table, clip, kernel
+from rover.sim.physics.kernel import Table, clip, kernel
 
 
 class Signal(IntEnum):

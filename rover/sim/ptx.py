@@ -19,10 +19,11 @@ from pathlib import Path
 
 import numpy as np
 
-from rover.errors import RoverError, clear_errors
-from rover.files import staged
-from rover.processes import die_with_parent
-from rover.sim import kernel, twins
+from rover.sim.gpu import twins
+from rover.sim.physics import kernel
+from rover.system.errors import RoverError, clear_errors
+from rover.system.files import staged
+from rover.system.processes import die_with_parent
 
 OLDEST_GPU = (7, 5)
 _KEY = f"{kernel.FINGERPRINT}-{zlib.crc32(Path(twins.__file__).read_bytes()):x}"

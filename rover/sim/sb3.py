@@ -8,8 +8,8 @@ from stable_baselines3.common.vec_env import VecEnv
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices
 
 from rover.sim.env import Frame, Info, RoverEnv, Trials, checked_mode
-from rover.simulator import Flags, Floats, Integers
-from rover.trials import Outcome
+from rover.trials.runner import Outcome
+from rover.trials.simulator import Flags, Floats, Integers
 
 
 class RoverVecEnv(VecEnv):

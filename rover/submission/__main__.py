@@ -6,12 +6,12 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from rover import flags
-from rover.errors import RoverError, clear_errors, require_between
-from rover.files import require_writable, staged
-from rover.machine import outlive_the_log_reader
 from rover.submission import archive, container, defaults, rehearsal, sources
 from rover.submission.dockerfile import BASE
+from rover.system import flags
+from rover.system.errors import RoverError, clear_errors, require_between
+from rover.system.files import require_writable, staged
+from rover.system.machine import outlive_the_log_reader
 
 
 @dataclass(frozen=True)

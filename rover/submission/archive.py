@@ -8,11 +8,11 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 
-from rover.errors import RoverError
-from rover.imports import reach
 from rover.submission import dockerfile
 from rover.submission.dockerfile import HOME, Image, Problem
 from rover.submission.private import private_part
+from rover.system.errors import RoverError
+from rover.system.imports import reach
 
 MAX_BYTES, MAX_UNPACKED_BYTES, MAX_FILES = 32 * 2**20, 128 * 2**20, 512
 AT_ROOT = ("Dockerfile", "train.py", "README.md")

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from dataclasses import asdict
 from pathlib import Path
 
-from rover.errors import RoverError
-from rover.training import recipe
+from rover.run import recipe
+from rover.system.errors import RoverError
 from rover.training.settings import PLATFORM_OUTPUT, Settings
 
 HOUR = 3600

@@ -10,9 +10,9 @@ from pathlib import Path
 
 from packaging.requirements import InvalidRequirement, Requirement
 
-from rover import contest
 from rover.submission.archive import Submission
 from rover.submission.dockerfile import COMPILER, HOME
+from rover.trials import contest
 
 IN_BASE = ("torch", "numpy", "gymnasium", "pyyaml")
 CONTEST = {name.split(".")[0] for name in (contest.SIMULATOR, contest.STARTER, contest.PROTOCOL)}

@@ -14,16 +14,17 @@ from typing import Any
 
 from safetensors import SafetensorError, safe_open
 
-from rover import contest, rules
-from rover.courses import choose_simulator
-from rover.errors import RoverError
-from rover.files import policy_file
-from rover.machine import usable_cores
-from rover.simulator import Spec
+from rover import rules
 from rover.submission import imitation
 from rover.submission.archive import Submission
 from rover.submission.container import Engine, new_name
 from rover.submission.dockerfile import ENTRY_POINT
+from rover.system.errors import RoverError
+from rover.system.files import policy_file
+from rover.system.machine import usable_cores
+from rover.trials import contest
+from rover.trials.courses import choose_simulator
+from rover.trials.simulator import Spec
 
 TICKS_PER_SECOND = 1e6  # about what two cores train
 SECONDS, TIMED_SECONDS = 2.0, 20.0  # the default lengths: in ticks, and by the clock
@@ -123,7 +124,7 @@ class _Rehearsal:
 
     def judge(self, obs_dim: int, action_dim: int) -> list[str]:
         from rover import weights  # loads torch, which a refusal need not wait for
-        from rover.training.run.logger import METRICS_NAME, read_metrics
+        from rover.run.logger import METRICS_NAME, read_metrics
 
         weights.read(self.root / "output" / rules.POLICY_NAME, obs_dim, action_dim)
         last = [{"ticks": 0}, *read_metrics(self.root / "output" / METRICS_NAME)][-1]

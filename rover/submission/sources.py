@@ -7,11 +7,11 @@ from contextlib import suppress
 from pathlib import Path
 
 import rover
-from rover.errors import RoverError
-from rover.imports import reach
 from rover.submission import dockerfile
 from rover.submission.archive import AT_ROOT, MAX_FILES, MAX_UNPACKED_BYTES
 from rover.submission.private import private_part
+from rover.system.errors import RoverError
+from rover.system.imports import reach
 
 TEXT = (".py", ".md", "Dockerfile")  # the same in the ZIP, whatever a checkout's line ends
 

@@ -12,11 +12,11 @@ from numpy.typing import NDArray
 
 from rover.sim import compose
 from rover.sim.biome import Biome
+from rover.sim.biomes.splits import training_pool
 from rover.sim.core import EmbeddedSimulator, Pools
-from rover.sim.device import DeviceSimulator
-from rover.sim.splits import training_pool
-from rover.sim.state import Ending
-from rover.simulator import Integers
+from rover.sim.gpu.device import DeviceSimulator
+from rover.sim.physics.state import Ending
+from rover.trials.simulator import Integers
 
 FEWEST_BIOMES, SLOTS_PER_BIOME = 1024, 4  # so a GPU, with its far longer training, gets more
 MEMORY = 24  # trials for each biome, over which the evidence about it fades

@@ -4,17 +4,16 @@ import os
 import socket
 from collections.abc import Callable, Sequence
 from datetime import timedelta
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 import torch.distributed as dist
 from torch import Tensor
 from torch.distributed.rendezvous import rendezvous
 
-from rover.machine import keep_to_own_core, stop_preempting
-from rover.processes import heartbeat
+from rover.system.machine import keep_to_own_core, stop_preempting
+from rover.system.processes import heartbeat
 
-Value = TypeVar("Value")
 PATIENCE = timedelta(days=1)  # a pause is no failure, and hangs are the supervisor's to find
 TORCHRUN_PATIENCE = timedelta(minutes=10)
 
@@ -79,7 +78,7 @@ def pool(samples: Sequence[Tensor], rows: Tensor) -> tuple[list[float], list[flo
     return means.mean(0).tolist(), std.tolist(), rows.flatten(0, 1)
 
 
-def from_leader(find: Callable[[], Value]) -> Value:
+def from_leader[Value](find: Callable[[], Value]) -> Value:
     """What `find` gives on rank 0, which alone calls it."""
     box: list[Any] = [find() if rank() == 0 else None]
     if world_size() > 1:

@@ -9,14 +9,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rover import worlds
-from rover.errors import RoverError
-from rover.simulator import Combined, Floats, Integers, Simulator, Spec
+from rover.system.errors import RoverError
 from rover.training import drain
 from rover.training.fusion import fused
 from rover.training.reward import State
 from rover.training.settings import Settings
-from rover.trials import HOLD, TrialRunner
+from rover.trials import worlds
+from rover.trials.runner import HOLD, TrialRunner
+from rover.trials.simulator import Combined, Floats, Integers, Simulator, Spec
 from rover.weights import Arrays
 
 if TYPE_CHECKING:

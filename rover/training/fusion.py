@@ -5,16 +5,13 @@ import tempfile
 from collections.abc import Callable
 from functools import cache, wraps
 from pathlib import Path
-from typing import ParamSpec, TypeVar
 
 import torch
 
 from agent import Agent
-from rover.errors import RoverError
+from rover.system.errors import RoverError
 from rover.training.fast_gru import FastGRU
 
-Arguments = ParamSpec("Arguments")
-Result = TypeVar("Result")
 _enabled = False
 
 
@@ -28,7 +25,9 @@ def enable(wanted: bool) -> None:
         os.environ.setdefault("TRITON_CACHE_DIR", str(folder / "triton"))
 
 
-def fused(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+def fused[**Arguments, Result](
+    function: Callable[Arguments, Result],
+) -> Callable[Arguments, Result]:
     """`function`, through `torch.compile` once that is enabled."""
     options = {"compile_threads": 1}  # a pool of processes takes longer to start than it saves
     compiled = cache(lambda: torch.compile(function, dynamic=False, options=options))

@@ -5,12 +5,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from rover import rules, worlds
-from rover.simulator import Floats, Simulator
+from rover import rules
 from rover.training import drain
 from rover.training.fusion import fused
 from rover.training.settings import Settings
-from rover.trials import HOLD, Outcome, TrialRunner
+from rover.trials import worlds
+from rover.trials.runner import HOLD, Outcome, TrialRunner
+from rover.trials.simulator import Floats, Simulator
 
 DECISION = HOLD / rules.TICKS_PER_SECOND  # s
 USUAL_SPEED = 2.0  # m/s, over a whole trial

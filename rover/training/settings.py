@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Literal
 
 from rover import rules
-from rover.courses import SimulatorName
-from rover.errors import RoverError, require_between, require_device
+from rover.system.errors import RoverError, require_between, require_device
+from rover.trials.courses import SimulatorName
 
 # A run that writes here is the platform's. The variable lets a rehearsal be one.
 PLATFORM_OUTPUT = Path(os.environ.get("ROVER_PLATFORM_OUTPUT", "/output"))
@@ -139,7 +139,7 @@ class Settings:
         for name, share in self.mix.items():
             require_between(f"mix {name}", share, 0, 1)
             with suppress(ImportError):  # without numba, the run says that it plays none of them
-                from rover.sim.splits import require_custom
+                from rover.sim.biomes.splits import require_custom
 
                 require_custom(name)
         if sum(self.mix.values()) > 1 + 1e-9:

@@ -12,11 +12,11 @@ import sys
 import tempfile
 from pathlib import Path
 
-from rover.errors import RoverError, clear_errors
 from rover.submission import archive, defaults, sources
 from rover.submission.__main__ import check
 from rover.submission.container import Engine
 from rover.submission.dockerfile import BASE, ENTRY_POINT, USER
+from rover.system.errors import RoverError, clear_errors
 
 HERE, BUILDAH = Path(__file__).parent, Engine("buildah")
 WITH_TORCH = "rover-stand-in-torch"  # made once; `buildah rmi` it to make it again

@@ -12,8 +12,8 @@ import numpy as np
 
 from rover import SCRIPTS, rules
 from rover.sim.biome import Effect
-from rover.sim.catalogue import pack
 from rover.sim.core import EmbeddedSimulator
+from rover.sim.physics.catalogue import pack
 
 
 def compile_apart(cache):

@@ -1,0 +1,1 @@
+"""The known biomes, their recombinations, and the frozen splits."""

@@ -1,0 +1,1 @@
+"""What the env and the tools show of a simulator."""

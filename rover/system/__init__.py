@@ -1,0 +1,1 @@
+"""Processes, cores, files, flags and CUDA graphs. Nothing here is about rovers."""
