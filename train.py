@@ -247,9 +247,12 @@ def train(settings: Settings, run: Run) -> None:
 
         run.log(explained_variance=1 - (std[0] / std[1]) ** 2)
         run.advance(rollout.rewards.numel() * rules.TICKS_PER_DECISION, scores, attempts)
-        if run.export_due and (best := run.choose_export(Policy(average.agent, rms))):
-            with run.exporting():  # through arena.protocol.export, wherever that is installed
-                export(run.policy_path, best, run.export_seconds, run.expendable)
+        if run.export_due:
+            # Training sees a drain sensor that the rules lack, so its weights move onto real ones.
+            candidate = Policy.of(envs.view.exportable(Policy(average.agent, rms).arrays()))
+            if best := run.choose_export(candidate):
+                with run.exporting():  # through arena.protocol.export, wherever that is installed
+                    export(run.policy_path, best, run.export_seconds, run.expendable)
 
 
 def main() -> None:

@@ -4,6 +4,7 @@ import json
 import logging
 import math
 import textwrap
+import threading
 import time
 from collections import defaultdict
 from collections.abc import Iterator
@@ -138,6 +139,7 @@ class Logger:
                 writer.add_text("settings", textwrap.indent(self._recipe, "    "), ticks)
             except Exception as error:
                 log.warning("Writing no TensorBoard curves: %r", error)
+        tqdm.set_lock(threading.RLock())  # its own is a semaphore, which a worker's exit would leak
         self._exits.enter_context(logging_redirect_tqdm())
         return self._exits.enter_context(
             tqdm(total=1.0, disable=None, bar_format="{l_bar}{bar}|{postfix}")

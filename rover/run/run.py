@@ -85,7 +85,7 @@ class Run:
         self._parts = {"": agent} | {f"{name}.": part for name, part in others.items()}
         sizes = {name: parameter.numel() for name, parameter in agent.named_parameters()}
         state = branching.fitted(self._job.start.state, self._state(), sizes)
-        state = _converted(state, self.simulators.trainable)
+        state = _converted(state, self.simulators.view.trainable)
         for prefix, part in self._parts.items():
             names = part.state_dict()
             part.load_state_dict({name: torch.tensor(state[prefix + name]) for name in names})
@@ -125,12 +125,11 @@ class Run:
         if save_due or self.export_due:
             self._save()
 
-    def choose_export(self, policy: Policy) -> Policy | None:
-        """Play `policy` against the exported one, on fresh worlds. Returns what to write, if any.
+    def choose_export(self, candidate: Policy) -> Policy | None:
+        """Play it against the exported policy, on fresh worlds. Returns what to write, if any.
 
         Until the file holds a proven policy, the one to beat is the first weights.
         """
-        candidate = Policy.of(self.simulators.exportable(policy.arrays()))
         last = self.finished and not self._goes_on
         count = distributed.from_leader(lambda: self._budget.worlds(last))
         began, judge = heartbeat.beat(), self._judge
@@ -239,7 +238,7 @@ class Run:
         }
 
     def _save(self, finished: bool = False) -> Checkpoint:
-        state, budget = _converted(self._state(), self.simulators.exportable), self._budget
+        state, budget = _converted(self._state(), self.simulators.view.exportable), self._budget
         if not all(math.isfinite(array.sum()) for array in state.values()):
             raise FloatingPointError("the weights are no longer finite")
         for anchor in self._anchor:

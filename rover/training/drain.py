@@ -6,6 +6,7 @@ training does not find. We put it into a sensor that is always 0. Since it is li
 move its weights onto the two, and the file is a plain network that needs none of this.
 """
 
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,23 @@ _PER_METRE = 1 / rules.REWARD_PER_COST
 PER_SPEED, PER_REWARD = 20 * _PER_METRE, -100 * rules.TICKS_PER_SECOND * _PER_METRE
 USUAL = 0.3  # battery per second
 MOST = 100.0  # a bounce of the hull moves the rover without speed, and reads as more
+
+
+@dataclass(frozen=True)
+class View:
+    """How the sensors that training sees differ from those that the rules give."""
+
+    hidden: tuple[int, ...]  # these read as 0
+    shows_drain: bool
+
+    def exportable(self, arrays: Arrays) -> Arrays:
+        """Weights that were trained on this view, for the rules' sensors."""
+        arrays = fold(arrays) if self.shows_drain else arrays
+        arrays["encoder.0.weight"][:, list(self.hidden)] = 0.0
+        return arrays
+
+    def trainable(self, arrays: Arrays) -> Arrays:
+        return unfold(arrays) if self.shows_drain else arrays
 
 
 def read(obs: Any) -> Any:

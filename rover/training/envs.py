@@ -11,13 +11,13 @@ from torch import Tensor
 
 from rover.system.errors import RoverError
 from rover.training import drain
+from rover.training.drain import View
 from rover.training.fusion import fused
 from rover.training.reward import State
 from rover.training.settings import Settings
 from rover.trials import worlds
 from rover.trials.runner import HOLD, TrialRunner
 from rover.trials.simulator import Combined, Floats, Integers, Simulator, Spec
-from rover.weights import Arrays
 
 if TYPE_CHECKING:
     from rover.training.curriculum import Curriculum
@@ -62,17 +62,9 @@ class Simulators:
         return bool(self.open_contest) and self.embedded
 
     @property
-    def shows_drain(self) -> bool:
-        return self.have_drain and set(drain.SENSORS).isdisjoint(self.hidden_sensors)
-
-    def exportable(self, arrays: Arrays) -> Arrays:
-        """Weights that were trained on `Envs.adapt`'s sensors, for those that the rules give."""
-        arrays = drain.fold(arrays) if self.shows_drain else arrays
-        arrays["encoder.0.weight"][:, list(self.hidden_sensors)] = 0.0
-        return arrays
-
-    def trainable(self, arrays: Arrays) -> Arrays:
-        return drain.unfold(arrays) if self.shows_drain else arrays
+    def view(self) -> View:
+        shows_drain = self.have_drain and set(drain.SENSORS).isdisjoint(self.hidden_sensors)
+        return View(self.hidden_sensors, shows_drain)
 
     @property
     def contest_alone(self) -> "Simulators":
@@ -102,7 +94,7 @@ class Envs(TrialRunner):
         device: torch.device | str = "cpu",
     ) -> None:
         self._settings, self._random, self._simulators = settings, random, simulators
-        self._contest_slots = 0
+        self.view, self._contest_slots = simulators.view, 0
         if simulators.open_contest and not simulators.on_gpu:
             # These cannot change hands, so they are the least that the mix ever asks for.
             known = max(least_known_share(settings), FEWEST_CONTEST_SLOTS)
@@ -137,7 +129,7 @@ class Envs(TrialRunner):
 
     def adapt(self, sensors: Tensor, obs: Tensor) -> Tensor:
         """Normalised `sensors`, with the battery's drain, and without those that are hidden."""
-        if self._simulators.shows_drain:
+        if self.view.shows_drain:
             drain.show(sensors, obs)
         return sensors.index_fill_(1, self._hidden, 0.0)
 

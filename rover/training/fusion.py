@@ -5,6 +5,7 @@ import tempfile
 from collections.abc import Callable
 from functools import cache, wraps
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -29,7 +30,7 @@ def fused[**Arguments, Result](
     function: Callable[Arguments, Result],
 ) -> Callable[Arguments, Result]:
     """`function`, through `torch.compile` once that is enabled."""
-    options = {"compile_threads": 1}  # a pool of processes takes longer to start than it saves
+    options: dict[str, Any] = {"compile_threads": 1}  # a pool takes longer to start than it saves
     compiled = cache(lambda: torch.compile(function, dynamic=False, options=options))
 
     @wraps(function)
