@@ -17,7 +17,7 @@ RUN echo '#include <Python.h>' \
         && apt-get update -qq && apt-get install -qq --no-install-recommends "$@" >/dev/null; } \
     || echo "NO C COMPILER OR NO Python.h: a GPU will train without fused kernels"
 
-# What train.py imports and the image may lack, and a NumPy that numba and numba-cuda accept.
+# What train.py imports and the image may lack, and a NumPy that numba accepts.
 # Beside train.py they come first on its path, and the image's own packages stay as they are.
 RUN python -m pip install --no-cache-dir --no-deps --target /submission \
     cloudpickle==3.1.3 \

@@ -1,15 +1,20 @@
 """The GPU's figures in one command: speed, scores, scoring time and agreement with the CPU."""
 
 # ruff: noqa: E402
-from rover.system.machine import usable_cores, use_one_thread_per_task
+from rover.system.machine import use_one_thread_per_task
 
 use_one_thread_per_task()
 
+import json
+import subprocess
+import sys
 import time
 from functools import partial
 from pathlib import Path
+from tempfile import TemporaryFile
 
 import numpy as np
+import torch
 import tyro
 from numpy.typing import NDArray
 
@@ -27,6 +32,22 @@ from rover.trials.statistics import Estimate
 from rover.weights import Policy
 
 TRIALS = 4096
+EXPORTS = 40  # in the longest run: more than the hour has, and than torch has streams
+TESTS = commands.ROOT / "tests/training/test_on_a_gpu.py"
+
+
+def train(*words: object) -> tuple[str, float]:
+    """The run's log, and the most GiB that it added to what is in use on the card."""
+    free = [torch.cuda.mem_get_info()[0]]
+    with TemporaryFile("w+") as log:
+        run = subprocess.Popen([sys.executable, *map(str, words)], stderr=log)
+        while run.poll() is None:
+            free.append(torch.cuda.mem_get_info()[0])
+            time.sleep(0.2)
+        log.seek(0)
+        if run.returncode:
+            raise RoverError(log.read())
+        return log.read(), (free[0] - min(free)) / 2**30
 
 
 def on_gpu(policy: Policy, split: str, trials: int) -> NDArray[np.float64]:
@@ -51,7 +72,7 @@ def ticks_per_second(folder: Path) -> float:
 def main(
     output: Path = Path("runs/gpu"),
     budgets: tuple[float, ...] = (30, 300),
-    splits: tuple[str, ...] = ("train", "unseen"),
+    splits: tuple[str, ...] = ("train", "novel-open", "screen"),
     cores: int = 6,
     seed: int = 1,
     baseline: Path | None = None,
@@ -67,13 +88,15 @@ def main(
     runs = {"baseline": (baseline, budgets[0])} | runs if baseline else runs
     for name, (root, seconds) in runs.items():
         flags = ("--seconds", seconds, "--seed", seed, "--workers", cores, "--device", "cuda")
-        commands.python(root / "train.py", *flags, "--output", output / name)
-        print(f"{name}: {ticks_per_second(output / name) / 1e6:.1f}M ticks/s", flush=True)
+        exports = ("--exports", EXPORTS) * (seconds == max(budgets) and name != "baseline")
+        log, memory = train(root / "train.py", *flags, *exports, "--output", output / name)
+        rate = ticks_per_second(output / name) / 1e6
+        print(f"{name}: {rate:.1f}M ticks/s, {memory:.1f} GiB. {log.splitlines()[-1]}", flush=True)
     policy = weights.load(output / name, Spec())
     chosen = worlds.draw(worlds.REPORT, 0, 16384)
-    cpu = play(
-        partial(PolicyDriver, policy), Courses("embedded").open, chosen, cores=usable_cores()
-    )
+    scoring = ("--split", "train", "--simulator", "embedded", "--trials", len(chosen), "--json")
+    scored = commands.python(commands.ROOT / "evaluate.py", output / name, *scoring)
+    cpu = np.array(json.loads(scored)["scores"])
     gpu = on_gpu(policy, "train", len(chosen))
     print(
         f"{len(chosen)} worlds: CPU {cpu.mean():.1f} m, GPU less CPU {Estimate.of(gpu - cpu):.2f} m"
@@ -84,11 +107,7 @@ def main(
     for name in runs:
         policy = weights.load(output / name, Spec())
         print(f"{name}:", "; ".join(describe(policy, split) for split in splits), flush=True)
-    print(
-        commands.python(
-            "-m", "pytest", "-q", "-rs", commands.ROOT / "tests/training/test_on_a_gpu.py"
-        )
-    )
+    print(commands.python("-m", "pytest", "-q", "-rs", TESTS))
 
 
 if __name__ == "__main__":

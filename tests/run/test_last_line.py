@@ -13,11 +13,11 @@ from rover.training.settings import Settings
 SCRIPT = """
 import os, train
 reward = train.training_reward
-def failing(outcome, settings, progress):
+def failing(outcome, settings, progress, state):
     if progress > 0.4 and not os.path.exists(mark := settings.output / "failed"):
         open(mark, "w").close()
         raise ValueError("a mistake\\nin the reward")
-    return reward(outcome, settings, progress)
+    return reward(outcome, settings, progress, state)
 train.training_reward = failing if os.environ["FAIL"] else reward
 train.main()
 """

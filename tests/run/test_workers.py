@@ -155,7 +155,7 @@ def test_a_restart_by_torchrun_resumes_its_own_run_and_no_other(tmp_path, monkey
     monkeypatch.setenv("TORCHELASTIC_RESTART_COUNT", "1")
     settings, resumed = launch.read_settings(flags)
     assert (settings.seconds, settings.resume, resumed.ticks) == (60, True, 5)
-    assert launch.read_settings([*flags, "--gamma", "0.8"])[1] is None
+    assert launch.read_settings([*flags, "--clip", "0.1"])[1] is None
 
 
 def test_a_run_takes_only_the_cores_that_it_is_given(tmp_path):

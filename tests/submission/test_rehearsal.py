@@ -210,12 +210,11 @@ def test_the_build_brings_a_numpy_that_its_compilers_accept_and_leaves_the_image
     words = shell(step_with("numba=="), tmp_path).stdout.split()
     assert words[words.index("--target") + 1] == "/submission"  # first on train.py's path
     (version,) = (word.removeprefix("numpy==") for word in words if word.startswith("numpy=="))
-    extras = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"][
-        "optional-dependencies"
-    ]
-    needs = map(Requirement, (*metadata.requires("numba"), *extras["cuda"]))
-    limits = [need.specifier for need in needs if need.name == "numpy"]
-    assert len(limits) >= 2 and all(version in limit for limit in limits)
+    (limit,) = (
+        need for need in map(Requirement, metadata.requires("numba")) if need.name == "numpy"
+    )
+    assert version in limit.specifier
+    assert f"numpy=={version}" in (ROOT / "requirements.txt").read_text()  # on which CI makes PTX
 
 
 @pytest.mark.parametrize("word", ["numba==", "numba-cuda==", "rover.sim.ptx"])

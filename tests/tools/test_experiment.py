@@ -29,7 +29,7 @@ from rover.trials import contest
 from rover.trials.statistics import Comparison
 
 # Scripts that keep the real ones' files and exit statuses. A policy scores 200 m times its gamma.
-# --invented and --crash-share trade known biomes for new ones.
+# --invented trades known biomes for new ones.
 # Three values of --epochs make a run fail, learn nothing, or edit the code half way through.
 TRAIN = """
 import json, sys, time
@@ -57,7 +57,7 @@ skill = 200 * settings.gamma + settings.seed / 10 + reward.BONUS if learns else 
 if start.state and start.state["actor.weight"][0] == np.float32(skill):
     print(UNCHANGED, file=sys.stderr)
 new = skill + 50 * (settings.invented - Settings.invented)
-known = skill - (new - skill) * settings.crash_share
+known = skill - (new - skill) / 2
 saved = replace(start.extended(settings), state={"actor.weight": np.float32([known, new])})
 if settings.epochs == 4 and not settings.resume:
     replace(saved, ticks=saved.tick_budget + 5).save(path)

@@ -39,7 +39,7 @@ def project(tmp_path_factory):
     examples = re.findall(
         r"```diff\n--- (\S+)\n(.*?)```", (ROOT / "docs/ideas.md").read_text(), re.S
     )
-    assert len(examples) == 3
+    assert len(examples) == 4
     for name, hunks in examples:
         for hunk in hunks.split("@@\n"):
             before, after = (
@@ -53,7 +53,9 @@ def project(tmp_path_factory):
 
 
 @pytest.mark.parametrize("simulator", [pytest.param("embedded", marks=pytest.mark.slow), "contest"])
-def test_a_curriculum_a_biome_and_an_auxiliary_loss_all_take_part(project, tmp_path, simulator):
+def test_a_curriculum_a_biome_a_reward_term_and_an_auxiliary_loss_all_take_part(
+    project, tmp_path, simulator
+):
     env = {"PYTHONPATH": ""}
     if simulator == "contest":
         for stand_in in (PLATFORM, PLATFORM.with_name("embedded_platform")):
@@ -67,6 +69,7 @@ def test_a_curriculum_a_biome_and_an_auxiliary_loss_all_take_part(project, tmp_p
     assert 15 <= int(first[2]) <= 35
     assert (int(first[3]), int(last[3]) > 15) == (0, True)
     assert metrics(tmp_path / "run")[0]["foresight_loss"] > 0
+    assert -0.01 < metrics(tmp_path / "run")[0]["reward_fidgeting"] < 0
     assert "foresight.weight" in load_file(tmp_path / "run/checkpoint.safetensors")
     load_policy(tmp_path / "run")
 

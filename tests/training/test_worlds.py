@@ -23,7 +23,7 @@ from rover.trials.simulator import Spec
 
 def biomes_met(simulator):
     """The biomes between the anchors, for each slot. None stands for an invented one."""
-    names = dict(enumerate(simulator.biomes))
+    names = {at: one for at, one in enumerate(simulator.biomes) if "Invented" not in one.name}
     return [set(map(names.get, row[1::3])) for row in simulator.worlds["zones"]["biome"]]
 
 
