@@ -6,8 +6,8 @@ from rover.system.machine import usable_cores, use_one_thread_per_task
 use_one_thread_per_task()
 
 import json
-import math
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -21,10 +21,8 @@ from rover.run import measure
 from rover.system import flags
 from rover.system.errors import RoverError, clear_errors, require_between, require_device
 from rover.system.files import policy_file
-from rover.system.processes import parallel_map
 from rover.trials import worlds
 from rover.trials.courses import Courses, SimulatorName, choose_simulator
-from rover.trials.runner import TrialRunner
 from rover.trials.statistics import Estimate, possible
 
 QUANTILES = (0.0, 0.1, 0.25, 0.5, 0.75, 0.9, 1.0)
@@ -66,27 +64,20 @@ def play(
     """Each world's score, and the share of the split's zones that were crossed once entered."""
     from rover.trials import scoring
 
-    def play_batch(share: list[int]) -> Scores:
-        simulator: Any = courses.open(len(share))
-        runner, driver = TrialRunner(simulator), scoring.PolicyDriver(policy, wipe_memory)
-        for _ in scoring.decisions(runner, driver, share, cut_holds):
-            pass
+    def read(runner: Any) -> Scores:
         scores = runner.numpy(runner.scores)
         if courses.simulator == "contest":
             return np.outer((1, 0, 0), scores)
         from rover.sim.biomes.splits import zones_crossed
 
-        return np.vstack((scores, *zones_crossed(simulator.zones(np.arange(len(share))))))
+        return np.vstack((scores, *zones_crossed(runner.simulator.zones(np.arange(len(scores))))))
 
-    cores, most = (usable_cores(), scoring.BATCH)
-    if courses.device != "cpu":
-        cores, most = 1, scoring.GPU_BATCH
-    size = max(scoring.SMALLEST_SHARE, math.ceil(len(chosen) / cores))
-    size = scoring.STARTER_BATCH if cut_holds else math.ceil(size / math.ceil(size / most))
-    batches = [chosen[start : start + size] for start in range(0, len(chosen), size)]
-    results = parallel_map(play_batch, batches, min(cores, len(batches)))
-    bar = tqdm(results, courses.split, len(batches), leave=False, disable=None)
-    scores, crossed, entered = np.hstack(list(bar), dtype=np.float64)
+    cores, size = (usable_cores(), None) if courses.device == "cpu" else (1, scoring.GPU_BATCH)
+    scores, crossed, entered = scoring.play(
+        partial(scoring.PolicyDriver, policy, wipe_memory), courses.open, chosen, cores=cores,
+        size=size, cut_holds=cut_holds, read=read,
+        watch=partial(tqdm, desc=courses.split, leave=False, disable=None),
+    )  # fmt: skip
     return scores, float(crossed.sum() / entered.sum()) if entered.any() else None
 
 

@@ -13,7 +13,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import tyro
@@ -33,7 +33,7 @@ from rover.sim.physics.sensors import Sensor
 from rover.sim.physics.state import ROVER, WORLD
 from rover.system.errors import clear_errors, require_between
 from rover.system.processes import parallel_map
-from rover.trials import worlds
+from rover.trials import scoring, worlds
 from rover.trials.runner import TrialRunner
 from rover.trials.scoring import BATCH, Driver, PolicyDriver, decisions
 from rover.trials.simulator import Spec
@@ -92,16 +92,13 @@ class Played:
 def play(
     new_driver: Callable[[], Driver], pool: Sequence[Biome], chosen: Sequence[int], cores: int = 1
 ) -> Played:
-    def play_batch(start: int) -> Numbers:
-        share = chosen[start : start + BATCH]
-        simulator = EmbeddedSimulator(len(share), pool)
-        runner, zones = TrialRunner(simulator), simulator.worlds["zones"]
-        for _ in decisions(runner, new_driver(), share):
-            pass
+    def read(runner: Any) -> Numbers:
+        zones = runner.simulator.worlds["zones"]
         return np.vstack((runner.scores, zones["failures"].sum(axis=1), *zones_crossed(zones)))
 
-    batches = parallel_map(play_batch, range(0, len(chosen), BATCH), cores)
-    scores, failures, crossed, entered = np.hstack(list(batches))
+    scores, failures, crossed, entered = scoring.play(
+        new_driver, lambda slots: EmbeddedSimulator(slots, pool), chosen, cores=cores, read=read
+    )
     return Played(scores, failures > 0, crossed.sum() / max(entered.sum(), 1))
 
 

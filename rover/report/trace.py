@@ -1,7 +1,10 @@
 """Records trials decision by decision, for the report to explain."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import lru_cache, partial
+from itertools import count
 from operator import itemgetter
 from typing import Any
 
@@ -9,7 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from rover import rules
-from rover.sim.core import EmbeddedSimulator
+from rover.sim.core import EmbeddedSimulator, Pools
 from rover.sim.display.readout import causes
 from rover.sim.physics.body import HALF_LENGTH
 from rover.sim.physics.kernel import Table
@@ -53,6 +56,14 @@ class Gap:
     end: float
 
 
+@lru_cache(1)
+def _names(pools: Pools) -> list[str]:
+    """A name that is taken, by an anchor or within the pool, gets a number."""
+    counts: defaultdict[str, Iterator[int]] = defaultdict(partial(count, 1))
+    numbered = ((biome.name, next(counts[biome.name])) for biome in pools.biomes)
+    return [name + f" ({number})" * (number > 1) for name, number in numbered]
+
+
 @dataclass(frozen=True)
 class Course:
     """Empty on the contest's simulator."""
@@ -64,11 +75,11 @@ class Course:
     def of(cls, simulator: Simulator, slot: int) -> "Course":
         if not isinstance(simulator, EmbeddedSimulator):
             return cls([], [])
-        world = simulator.worlds[slot]
+        world, names = simulator.worlds[slot], _names(simulator.pools)
         zones = world["zones"][["biome", "start", "end"]].tolist()
         gaps = world["gaps"][["zone", "start", "width", "ramp_length"]][: world["gap_count"]]
         return cls(
-            [Zone(simulator.biomes[biome].name, start, end) for biome, start, end in zones],
+            [Zone(names[biome], start, end) for biome, start, end in zones],
             [
                 Gap(zone, edge - ramp - HALF_LENGTH, edge + width + HALF_LENGTH)
                 for zone, edge, width, ramp in gaps.tolist()

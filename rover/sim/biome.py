@@ -1,4 +1,4 @@
-"""What a biome is made of. `biomes.py` lists the contest's, and `invent.py` composes new ones."""
+"""What a biome is made of. `biomes/known.py` lists the contest's, and `compose.py` draws more."""
 
 import math
 from collections.abc import Iterable

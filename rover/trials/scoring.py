@@ -2,7 +2,8 @@
 
 import copy
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -13,7 +14,7 @@ from rover.system.errors import RoverError
 from rover.system.graphs import graphed
 from rover.system.processes import parallel_map
 from rover.trials.runner import Outcome, TrialRunner
-from rover.trials.simulator import Floats, Integers, Simulator
+from rover.trials.simulator import Integers, Simulator
 from rover.weights import Policy
 
 Driver = Callable[[TrialRunner], Integers]
@@ -70,24 +71,26 @@ def play(
     size: int | None = None,
     cut_holds: bool = False,
     graphs: bool = True,
-    on_batch: Callable[[int], object] = lambda trials: None,
+    read: Callable[[TrialRunner], Any] = lambda runner: runner.numpy(runner.scores),
+    watch: Callable[..., Iterable[Any]] = lambda batches, total: batches,
     has_time: Callable[[], bool] = lambda: True,
 ) -> NDArray[np.float64]:
-    """The score of each world. Batches have `size` slots, or with `cut_holds` the starter's 64."""
+    """The score of each world, or what else is `read` after a batch, with slots on the last axis.
+
+    Batches have `size` slots, or with `cut_holds` the starter's 64.
+    """
     cores = min(cores, math.ceil(len(worlds) / SMALLEST_SHARE))
     rounds = math.ceil(len(worlds) / (cores * BATCH))
     size = STARTER_BATCH if cut_holds else size or math.ceil(len(worlds) / (cores * rounds))
 
-    def play_batch(start: int) -> Floats:
+    def play_batch(start: int) -> Any:
         share = worlds[start : start + size]
         runner = TrialRunner(open_simulator(len(share)))
         for _ in decisions(runner, new_driver(), share, cut_holds, graphs):
             if not has_time():  # not in the driver, whose Python a graph does not run
                 raise RoverError("time ran out")
-        return runner.numpy(runner.scores)
+        return read(runner)
 
-    scores = []
-    for batch_scores in parallel_map(play_batch, range(0, len(worlds), size), cores):
-        scores.append(batch_scores)
-        on_batch(len(batch_scores))
-    return np.concatenate(scores, dtype=np.float64)
+    starts = range(0, len(worlds), size)
+    batches = watch(parallel_map(play_batch, starts, cores), total=len(starts))
+    return np.hstack(list(batches), dtype=np.float64)

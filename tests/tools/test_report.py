@@ -129,10 +129,10 @@ def test_the_manuals_biome_is_explained_as_the_manual_says(reference, tmp_path, 
     scope = {}
     exec(re.search("```python(.*?)```", (ROOT / "docs/simulator.md").read_text(), re.S)[1], scope)
     monkeypatch.setattr(custom, "POOLS", scope["POOLS"])
-    write_report(Options(reference / "policy.safetensors", tmp_path / "r.html", 128, 0, "crust"))
+    write_report(Options(reference / "policy.safetensors", tmp_path / "r.html", 128, 0, "spring"))
     pool_of.cache_clear()
     first = (tmp_path / "r.html").read_text().split("<h3>")[1]
-    assert re.match("Crust.*?bad landing.*?Try[^.]*less speed", first, re.S)
+    assert re.match("Spring.*?bad landing.*?Try[^.]*less speed", first, re.S)
 
 
 def test_the_report_finds_the_habit_that_a_biome_punishes(monkeypatch):
@@ -413,3 +413,10 @@ def test_the_search_outdrives_a_clumsy_policy_from_the_moment_that_it_copied():
     reached = list(ceiling.search(moment, 30))
     assert reached[0] == pytest.approx(moment.x[0], abs=3)
     assert reached[-1] > moment.x[:31].max()
+
+
+def test_biomes_that_share_a_name_are_reported_apart(monkeypatch):
+    monkeypatch.setattr(custom, "POOLS", {"namesakes": [FIRM, replace(FIRM, grip=0.9)]})
+    trials = record(lively_policy(), Courses("embedded", "namesakes"), range(8))
+    between = {zone.biome for trial in trials for zone in trial.course.zones[1::3]}
+    assert between == {"Firm (2)", "Firm (3)"}

@@ -103,3 +103,37 @@ def test_no_scoring_graph_comes_round_to_a_training_graphs_stream(captures):
         captured()
     assert len(captures) == len(training) + 100
     assert set(captures[:2]).isdisjoint(captures[2:])
+
+
+COMPILED = """
+import sys
+sys.path[:0] = "tests", "tests/training"
+import numpy as np, torch, train
+from rover.training import fusion
+from rover.training.envs import Simulators
+from rover.training.optim import Optimiser
+from rover.trials.simulator import Spec
+from helpers import lively_policy
+from torch._dynamo.utils import counters
+train.sample, results = lambda probs: probs.argmax(1), []
+for wanted in (False, True):
+    fusion.enable(wanted)
+    settings, (agent, rms) = train.Settings(segment=10), vars(lively_policy()).values()
+    simulators = Simulators(Spec(), have_drain=True, on_gpu=True)
+    envs = train.Envs(simulators, 16, 1, settings, np.random.default_rng(0), 0.0)
+    rollout, zero = train.Rollout.empty(agent, 10, 16, torch.float32), torch.zeros(())
+    acting, learning = (train.FastGRU(agent, steps, 16, torch.float32) for steps in (1, 10))
+    train.collect(envs, agent, rms, acting, agent.initial(16), rollout, settings, zero)
+    rollout.advantages[:] = rollout.rewards
+    optimiser = Optimiser(agent, 0.0, torch.float32)
+    train.update(agent, learning, optimiser, rollout, torch.zeros(19), settings, zero, zero + 0.1)
+    results.append((vars(rollout), envs.reward_state, optimiser.gradient))
+torch.testing.assert_close(*results, atol=1e-3, rtol=1e-3)
+print(counters["stats"]["unique_graphs"], len(counters["graph_break"]))
+"""
+
+
+@pytest.mark.slow
+def test_each_fused_function_compiles_once_and_whole_and_changes_no_result(tmp_path):
+    found = run("-c", COMPILED, env={"TORCHINDUCTOR_CACHE_DIR": str(tmp_path)}, timeout=900)
+    assert found.stdout.split() == ["5", "0"]
