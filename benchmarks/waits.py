@@ -17,11 +17,15 @@ from rover.run.logger import METRICS_NAME, read_metrics
 ENV = "rover.sim.env:MarsRover-v0"
 TRAIN, EVALUATE = (shlex.quote(f"{commands.ROOT}/{name}.py") for name in ("train", "evaluate"))
 EXPERIMENT = "-m rover.experiment base= deep=--epochs=2 --seeds 1 2 --ticks 2e5 --trials 64"
+EXPERIMENT += " --splits train"
+KNOWN = "warm --split train --trials"
 GRID = "gamma=.91,.92,.93,.94,.95,.96,97 clip=.1,.2,.3,.4,.5,.6"
 # Each runs in a folder that holds a short run, `warm`, and a recipe with a typo.
 COMMANDS = {
-    **{f"evaluate, {n} trials": f"{EVALUATE} warm --trials {n}" for n in (1, 1000, 10_000)},
-    **{f"report, {n} trials": f"-m rover.report warm --trials {n}" for n in (16, 1024)},
+    **{f"evaluate, {n} trials": f"{EVALUATE} {KNOWN} {n}" for n in (1, 1000, 10_000)},
+    **{f"report, {n} trials": f"-m rover.report {KNOWN} {n}" for n in (16, 1024)},
+    "evaluate, with its defaults": f"{EVALUATE} warm",
+    "report, with its defaults": "-m rover.report warm",
     "replay, 5 s": "-m rover.report.replay warm --from 10 --to 15",
     "replay, 120 s": "-m rover.report.replay warm",
     "replay as CSV, 5 s": "-m rover.report.replay warm --from 10 --to 15 --output a.csv",
@@ -32,7 +36,7 @@ COMMANDS = {
     "the same, with every run kept": EXPERIMENT,
     "submit --recipe": "-m rover.submission --recipe warm",
     "submit --check": "-m rover.submission --check submission.zip",
-    "submit --rehearse, 20M ticks": "-m rover.submission --rehearse submission.zip --seconds 20",
+    "submit --rehearse, 5M ticks": "-m rover.submission --rehearse submission.zip --seconds 5",
 }
 TYPOS = {
     "train, a flag": f"{TRAIN} --gama 0.9",
