@@ -148,7 +148,7 @@ def toy_simulators(toy=Toy):
 
 def toy_settings(**settings):
     defaults = {"slots": 8, "minibatches": 2, "segment": 10, "precision": "float32"}
-    defaults["batch_for"] = None
+    defaults |= {"batch_for": None, "battery_reserve": 0.0}
     budget = {"seconds": math.inf, "ticks": 6400}
     return Settings(**defaults | budget | settings)
 

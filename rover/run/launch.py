@@ -38,6 +38,7 @@ from rover.system.processes import STOP_SIGNALS, USER_SIGNALS, handle
 from rover.system.shortfalls import shortfalls
 from rover.training import distributed
 from rover.training.envs import Simulators
+from rover.training.reward import BATTERY
 from rover.training.settings import Settings
 from rover.trials.simulator import Spec
 from rover.weights import Policy
@@ -161,6 +162,8 @@ def with_batch_placed(job: Job) -> Job:
 
 def work_once(train: Train, job: Job) -> Rest | None:
     run, settings = Run(job), job.settings
+    if not job.simulators.have_drain or BATTERY in job.simulators.hidden_sensors:
+        settings = replace(settings, battery_reserve=0.0)  # its sensor cannot be trusted
     if settings.batch_for not in (None, job.on_gpu):
         settings = replace(settings, slots=None, minibatches=None)
     train(settings, run)

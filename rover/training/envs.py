@@ -49,7 +49,7 @@ class Simulators:
     open_contest: Callable[[int], Simulator] | None = None
     embedded: bool = True
     hidden_sensors: tuple[int, ...] = ()  # those on which the two disagree
-    have_drain: bool = False  # whether their sensors give what `drain.py` reads
+    have_drain: bool = False  # whether their sensors give the battery, and what `drain.py` reads
     on_gpu: bool = False  # the embedded one plays there, and the contest's only judges
 
     @property

@@ -19,7 +19,7 @@ MOST_ENERGY = 5.0  # per decision; more would be a term of the reward that we do
 MOST_METRES = 5.0  # per decision; more is a glitch of the sensor
 STUCK_METRES, STUCK_SECONDS = 0.5, 10.0  # an attempt ends that gains no more in so long
 BATTERY, CAPACITY = 6, 75.0  # its sensor, in edition 12
-RESERVE, RESERVE_PER_SECOND = 3.0, 0.35  # of the battery, for the time that is left
+LEAST_RESERVE = 3.0  # of the battery
 
 
 class State(NamedTuple):
@@ -46,7 +46,7 @@ def training_reward(
     """
     thrown_away = outcome.x.clip(max=USUAL_SPEED * outcome.seconds_left)
     crash_cost = settings.crash_cost + settings.crash_share * thrown_away
-    danger = settings.early_charge * _danger(outcome, state)
+    danger = settings.early_charge * _danger(outcome, settings, state)
     due = crash_cost * (danger + outcome.failed).clip(max=1)
     charge = due - state.charged
     state.charged[:] = due * ~outcome.failed
@@ -58,22 +58,22 @@ def training_reward(
     }
 
 
-def _danger(outcome: Outcome, state: State) -> Floats:
+def _danger(outcome: Outcome, settings: Settings, state: State) -> Floats:
     """From 0 to 1, as the rover comes to be stuck, or its battery to be flat."""
     moved = outcome.x >= state.mark + STUCK_METRES
     state.mark[:] = (state.mark + moved * (outcome.x - state.mark)) * ~outcome.failed
     state.still[:] = ~moved * (state.still + DECISION)
     stuck = ((state.still - 1) / (STUCK_SECONDS - 1)).clip(0, 1)
-    if outcome.obs.shape[1] != rules.OBS_DIM:
+    if not settings.battery_reserve:
         return stuck
-    reserve = RESERVE + RESERVE_PER_SECOND * outcome.seconds_left
+    reserve = LEAST_RESERVE + settings.battery_reserve * outcome.seconds_left
     flat = (1 - CAPACITY * outcome.obs[:, BATTERY] / reserve).clip(0, 1)
     xp: Any = torch if isinstance(flat, torch.Tensor) else np
     return xp.fmax(stuck, flat)  # which passes over a broken sensor's NaN
 
 
 def shows_energy(simulator: Simulator) -> tuple[bool, bool]:
-    """Whether `Outcome.energy` and `drain.read` are believable on a short drive."""
+    """Whether a short drive's `Outcome.energy` is believable; and its drain and battery."""
     runner = TrialRunner(simulator)
     runner.start_trials(worlds.draw(worlds.TRAINING, np.random.default_rng(), runner.slots))
     gas = np.full(runner.slots, runner.spec.macros.index(rules.Control.GAS))
@@ -84,4 +84,5 @@ def shows_energy(simulator: Simulator) -> tuple[bool, bool]:
     if runner.spec.obs_dim != rules.OBS_DIM or np.vstack(obs)[:, drain.SPARE].any():
         return in_reward, False
     low, high = np.quantile(drain.read(np.vstack(obs)), (0.25, 0.75))
-    return in_reward, bool(0.01 < low <= high < 1.5)
+    first, last = (CAPACITY * np.median(one[:, BATTERY]) for one in (obs[0], obs[-1]))
+    return in_reward, bool(0.01 < low <= high < 1.5 and CAPACITY / 2 < last < first <= CAPACITY)

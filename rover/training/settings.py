@@ -81,6 +81,8 @@ class Settings:
     """A further charge, as a share of the distance that the crash throws away."""
     early_charge: float = 1.0
     """Share of both that falls due while the rover gets stuck or runs flat. Escape refunds it."""
+    battery_reserve: float = 0.35
+    """Battery for each second left, under which the rover counts as running flat. 0 means never."""
     energy_price: float = 0.5
     """Charge, in metres, for each unit of battery spent. A trial starts with 60."""
     gamma: float = 0.975
@@ -162,6 +164,7 @@ _LIMITS = {
     "crash_cost": (0, math.inf),
     "crash_share": (0, math.inf),
     "early_charge": (0, 1),
+    "battery_reserve": (0, math.inf),
     "energy_price": (0, math.inf),
     "gamma": (0, 0.9999),
     "gae_lambda": (0, 1),

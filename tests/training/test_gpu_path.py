@@ -180,7 +180,7 @@ def test_a_run_replayed_as_graphs_is_the_run_itself(tmp_path, monkeypatch):
     monkeypatch.setattr(train.Run, "choose_export", lambda *_: None)
     for replay in (False, True):
         monkeypatch.setattr(train, "graphed", partial(graphed, replay=replay))
-        job = make_job(tmp_path / str(replay), EMBEDDED, ticks=8 * 5 * 8 * 8, segment=5)
+        job = make_job(tmp_path / str(replay), EMBEDDED, ticks=2560, segment=5, battery_reserve=1.0)
         states.append(
             work(replace(job, simulators=Simulators(Spec(), have_drain=True, on_gpu=True))).state
         )

@@ -15,6 +15,7 @@ from helpers import (
     Toy,
     load_policy,
     make_job,
+    metrics,
     run,
     toy_settings,
     toy_simulators,
@@ -388,6 +389,18 @@ def test_a_rover_that_gets_away_has_its_charge_refunded():
     assert found.sum() == pytest.approx(0, abs=1e-9)
 
 
+class Gaugeless(EmbeddedSimulator):
+    def hold(self, words, obs):
+        hold = super().hold(words, obs)
+        obs[:, 6] = 0
+        return hold
+
+
+def test_a_battery_sensor_that_cannot_be_trusted_is_never_taken_for_a_flat_battery(tmp_path):
+    work(make_job(tmp_path, Gaugeless, ticks=1, segment=5, battery_reserve=0.35))
+    assert metrics(tmp_path)[0]["reward_crash"] == 0
+
+
 def test_a_reward_term_sees_the_decision_keeps_state_for_a_trial_and_is_logged(monkeypatch):
     def counting(outcome, settings, progress, state):
         state.still[:] += 1
@@ -417,6 +430,7 @@ def test_energy_is_read_only_from_a_reward_of_the_known_form():
             obs[:, drain.SPEED] *= 1.02
             return hold
 
+    assert shows_energy(Gaugeless(8)) == (True, False)
     assert shows_energy(EMBEDDED(8)) == (True, True)
     assert shows_energy(Stingy(8)) == (False, True)
     assert shows_energy(Scaled(8)) == (True, False)

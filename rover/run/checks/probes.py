@@ -70,7 +70,9 @@ def find_simulator(settings: Settings, cancelled: Cancelled) -> tuple[Simulators
                 log.warning("Trying the contest's simulator again, since: %s", error)
             time.sleep(min(0.1 * tries, 0.5))
     if not have_drain:
-        shortfalls.note("the battery's drain", "the sensors do not show it", fault=False)
+        shortfalls.note(
+            "the battery's drain and charge", "the sensors do not show them", fault=False
+        )
     opener = partial(RestartingSimulator, contest.ContestSimulator, spec)
     return Simulators(spec, opener, embedded=False, have_drain=have_drain), has_energy
 
