@@ -22,8 +22,8 @@ start = Envs.start_due_trials
 def spy(envs, progress):
     completed, ours = start(envs, progress), envs._embedded[0].simulator
     second = ours.worlds["zones"]["biome"][:, 1]
-    names = [ours.biomes[index].name for index in second if index < len(ours.biomes)]
-    print(kernel.FINGERPRINT, progress, names.count("Tar"), len(second) - len(names))
+    names = [ours.biomes[index].name for index in second]
+    print(kernel.FINGERPRINT, progress, names.count("Tar"), sum("Invented" in name for name in names))
     return completed
 Envs.start_due_trials = spy
 train.main()
