@@ -23,7 +23,8 @@ def spy(envs, progress):
     completed, ours = start(envs, progress), envs._embedded[0].simulator
     second = ours.worlds["zones"]["biome"][:, 1]
     names = [ours.biomes[index].name for index in second]
-    print(kernel.FINGERPRINT, progress, names.count("Tar"), sum("Invented" in name for name in names))
+    invented = sum("Invented" in name for name in names)
+    print(kernel.FINGERPRINT, progress, names.count("Tar"), invented)
     return completed
 Envs.start_due_trials = spy
 train.main()
