@@ -24,6 +24,7 @@ RUN python -m pip install --no-cache-dir --no-deps --target /submission \
     docstring_parser==0.18.0 \
     joblib==1.6.0 \
     llvmlite==0.50.0 \
+    msgspec==0.23.0 \
     numba==0.68.1 \
     numpy==2.5.5 \
     safetensors==0.8.0 \

@@ -17,7 +17,7 @@ from rover import rules, weights
 from rover.rules import Control
 from rover.sim.biome import Biome
 from rover.sim.biomes.known import TRAINING
-from rover.sim.core import EmbeddedSimulator
+from rover.sim.core import EmbeddedSimulator, Pools
 from rover.sim.physics.kernel import Table
 from rover.system.errors import clear_errors, require_between
 from rover.trials import worlds
@@ -86,7 +86,7 @@ def search(
     A `daring` search keeps slow and backward branches too, since a jump may need a run-up.
     `reserves` says how many metres each branch's state is worth, apart from its X and speed.
     """
-    simulator, random = EmbeddedSimulator(branches, moment.pool), np.random.default_rng(0)
+    simulator, random = EmbeddedSimulator(branches, Pools(moment.pool)), np.random.default_rng(0)
     runner, rovers = TrialRunner(simulator), simulator.rovers
     rovers[:], simulator.worlds[:] = moment.rover, moment.world
     grain = GRAIN | {"x": 0.4, "vx": 0.3} if daring else GRAIN

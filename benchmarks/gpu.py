@@ -5,7 +5,6 @@ from rover.system.machine import use_one_thread_per_task
 
 use_one_thread_per_task()
 
-import json
 import subprocess
 import sys
 import time
@@ -94,9 +93,8 @@ def main(
         print(f"{name}: {rate:.1f}M ticks/s, {memory:.1f} GiB. {log.splitlines()[-1]}", flush=True)
     policy = weights.load(output / name, Spec())
     chosen = worlds.draw(worlds.REPORT, 0, 16384)
-    scoring = ("--split", "train", "--simulator", "embedded", "--trials", len(chosen), "--json")
-    scored = commands.python(commands.ROOT / "evaluate.py", output / name, *scoring)
-    cpu = np.array(json.loads(scored)["scores"])
+    scoring = ("--split", "train", "--simulator", "embedded")
+    cpu = np.array(commands.evaluate(output / name, len(chosen), *scoring)["scores"])
     gpu = on_gpu(policy, "train", len(chosen))
     print(
         f"{len(chosen)} worlds: CPU {cpu.mean():.1f} m, GPU less CPU {Estimate.of(gpu - cpu):.2f} m"

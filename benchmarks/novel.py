@@ -25,7 +25,7 @@ from rover import rules, weights
 from rover.rules import MACROS, Control
 from rover.sim.biome import Biome
 from rover.sim.biomes.splits import pool_of, zones_crossed
-from rover.sim.core import EmbeddedSimulator, compile_kernels
+from rover.sim.core import EmbeddedSimulator, Pools, compile_kernels
 from rover.sim.drivers import GAS, Actions, Geared, Observations
 from rover.sim.physics.kernel import Table
 from rover.sim.physics.power import CAPACITY
@@ -97,14 +97,18 @@ def play(
         return np.vstack((runner.scores, zones["failures"].sum(axis=1), *zones_crossed(zones)))
 
     scores, failures, crossed, entered = scoring.play(
-        new_driver, lambda slots: EmbeddedSimulator(slots, pool), chosen, cores=cores, read=read
+        new_driver,
+        lambda slots: EmbeddedSimulator(slots, Pools(pool)),
+        chosen,
+        cores=cores,
+        read=read,
     )
     return Played(scores, failures > 0, crossed.sum() / max(entered.sum(), 1))
 
 
 def find_entries(biome: Biome, count: int) -> list[Moment]:
     """Where the `best` script stands about a second after it first enters a zone of `biome`."""
-    simulator = EmbeddedSimulator(2 * count + 16, [biome])
+    simulator = EmbeddedSimulator(2 * count + 16, Pools([biome]))
     runner, rovers = TrialRunner(simulator), simulator.rovers
     inside, entries = np.zeros(runner.slots, int), {}
     for outcome in decisions(runner, scripted("best"), worlds.draw(worlds.REPORT, 1, runner.slots)):
@@ -194,7 +198,7 @@ def cross(habits: Numbers, entries: Sequence[Moment]) -> tuple[Numbers, Numbers]
     live, scripts, seconds = np.arange(len(entries)), Scripts(habits), 0.0
     obs = None
     while len(live):  # those that are done leave the batch
-        simulator = EmbeddedSimulator(len(live), entries[0].pool)
+        simulator = EmbeddedSimulator(len(live), Pools(entries[0].pool))
         runner, going = TrialRunner(simulator), np.ones(len(live), bool)
         simulator.rovers[:], simulator.worlds[:] = rovers, grounds
         while going.mean() > 0.6:

@@ -1,20 +1,19 @@
 """Trains and scores whatever an experiment still lacks, several runs at a time."""
 
-import fcntl
 import json
 import logging
 import math
 import shlex
 import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager, suppress
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, closing
 from functools import partial
 from pathlib import Path
 
 from rover.experiment.plan import IDENTITY_NAME, Plan, Variant, outdated
 from rover.experiment.runs import Run
 from rover.system.errors import RoverError
-from rover.system.files import require_writable_folder, staged
+from rover.system.files import claimed, staged
 from rover.system.processes import POLL_SECONDS, Child, isolated, start
 
 log = logging.getLogger(__name__)
@@ -29,7 +28,7 @@ def carry_out(plan: Plan) -> dict[Path, str]:
     for run in untrained:
         if run.variant.kept:
             raise RoverError(f"{run.variant.folder} has no finished run with the seed {run.seed}")
-    with _claimed(plan.options.output):
+    with claimed(plan.options.output):
         for variant in plan.variants:
             _open_folder(variant)
         counts = len(runs) - len(untrained), len(untrained)
@@ -45,18 +44,6 @@ def _compile_kernels() -> None:
     from rover.sim.core import compile_kernels
 
     compile_kernels()
-
-
-@contextmanager
-def _claimed(output: Path) -> Iterator[None]:
-    require_writable_folder(output)
-    with (output / ".experiment.lock").open("w") as lock:
-        with suppress(OSError):  # a file system without locks
-            try:
-                fcntl.lockf(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                raise RoverError(f"another experiment is running in {output}") from None
-        yield
 
 
 def _open_folder(variant: Variant) -> None:

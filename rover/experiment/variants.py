@@ -49,11 +49,13 @@ def requests(
     common_recipe, common_flags = common
     resolve = partial(recipe.resumed, start.settings) if start else recipe.resolve
     found = []
+    parsed: dict[str, tuple[Values, Values]] = {}  # a grid shares its base's flags
     for name, (flags, point) in _named(options).items():
         if flags.startswith("@"):
             found.append(Request(name, flags, at_home(flags[1:])))
             continue
-        own_recipe, own_flags = layers(label := f"variant {name!r}", flags)
+        label = f"variant {name!r}"
+        own_recipe, own_flags = parsed[flags] = parsed.get(flags) or layers(label, flags)
         point_recipe, point_flags = layers(label, point)
         with blamed_on(label):
             recipes = (common_recipe, own_recipe, point_recipe)

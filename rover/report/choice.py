@@ -15,22 +15,11 @@ def choose_courses(
 ) -> tuple[dict[Courses, float], Spec]:
     """`split` alone, or else the measure's, with their weights."""
     first = Courses(choose_simulator(simulator), "train" if split is None else split, device)
-    spec = _checked(first).open(1).spec
+    spec = first.open(1).spec
     if split is not None:
         return {first: 1.0}, spec
     if spec != Spec():
         log.warning("Playing the known biomes alone: the embedded simulator is another edition.")
         return {first: 1.0}, spec
     shares = measure.shares(measure.mix_of(*files)).items()
-    return {_checked(measure.courses(name, first.simulator, device)): w for name, w in shares}, spec
-
-
-def _checked(courses: Courses) -> Courses:
-    if courses.simulator == "embedded":
-        from rover.sim import custom  # these load numba
-        from rover.sim.biomes import biome_checks, splits
-
-        if courses.split in custom.POOLS:
-            for biome in splits.pool_of(courses.split):
-                biome_checks.check(biome)
-    return courses
+    return {measure.courses(name, first.simulator, device): w for name, w in shares}, spec

@@ -5,7 +5,6 @@ from rover.system.machine import use_one_thread_per_task
 
 use_one_thread_per_task()
 
-import sys
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
@@ -75,9 +74,6 @@ def write_replay(options: Options) -> None:
 
 def main() -> None:
     with clear_errors():
-        for flag in ("--from", "--to"):  # `flags` knows a flag only by its field's name
-            if [word.partition("=")[0] for word in sys.argv].count(flag) > 1:
-                raise RoverError(f"{flag} is given twice: give one")
         write_replay(flags.parse(Options))
 
 

@@ -1,10 +1,7 @@
 """Records trials decision by decision, for the report to explain."""
 
-from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import lru_cache, partial
-from itertools import count
 from operator import itemgetter
 from typing import Any
 
@@ -12,8 +9,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from rover import rules
-from rover.sim.core import EmbeddedSimulator, Pools
-from rover.sim.display.readout import causes
+from rover.sim.core import EmbeddedSimulator
+from rover.sim.display.readout import cause
 from rover.sim.physics.body import HALF_LENGTH
 from rover.sim.physics.kernel import Table
 from rover.trials.courses import Courses
@@ -56,14 +53,6 @@ class Gap:
     end: float
 
 
-@lru_cache(1)
-def _names(pools: Pools) -> list[str]:
-    """A name that is taken, by an anchor or within the pool, gets a number."""
-    counts: defaultdict[str, Iterator[int]] = defaultdict(partial(count, 1))
-    numbered = ((biome.name, next(counts[biome.name])) for biome in pools.biomes)
-    return [name + f" ({number})" * (number > 1) for name, number in numbered]
-
-
 @dataclass(frozen=True)
 class Course:
     """Empty on the contest's simulator."""
@@ -75,7 +64,7 @@ class Course:
     def of(cls, simulator: Simulator, slot: int) -> "Course":
         if not isinstance(simulator, EmbeddedSimulator):
             return cls([], [])
-        world, names = simulator.worlds[slot], _names(simulator.pools)
+        world, names = simulator.worlds[slot], simulator.pools.names
         zones = world["zones"][["biome", "start", "end"]].tolist()
         gaps = world["gaps"][["zone", "start", "width", "ramp_length"]][: world["gap_count"]]
         return cls(
@@ -138,10 +127,8 @@ def explained(
     farthest = np.zeros(len(worlds))
     for outcome in decisions(runner, driver, worlds):
         np.maximum(farthest, outcome.x, out=farthest)
-        failures = {
-            slot: _failure_in(runner, slot, float(outcome.x[slot]), farthest[slot])
-            for slot in np.flatnonzero(outcome.failed).tolist()
-        }
+        slots = np.flatnonzero(outcome.failed).tolist()
+        failures = {one: _failure_in(runner, one, outcome.x[one], farthest[one]) for one in slots}
         farthest[runner.attempt_start] = 0.0
         yield outcome, failures
 
@@ -150,8 +137,7 @@ def _failure_in(runner: TrialRunner, slot: int, x: float, farthest: float) -> Fa
     simulator, seconds = runner.simulator, runner.ticks[slot] / rules.TICKS_PER_SECOND
     if not isinstance(simulator, EmbeddedSimulator):
         return Failure(seconds, x, UNKNOWN_CAUSE, None)
-    cause = causes(simulator, runner.attempt_start)[slot]
-    return Course.of(simulator, slot).failure(cause, seconds, x, farthest)
+    return Course.of(simulator, slot).failure(cause(simulator, slot), seconds, x, farthest)
 
 
 def record(policy: Policy, courses: Courses, worlds: Sequence[int]) -> list[Trial]:

@@ -1,47 +1,17 @@
-"""The output folder: claiming it for one run, and keeping what earlier runs left."""
+"""The output folder: writing its recipe, and keeping what earlier runs left."""
 
-import fcntl
 import itertools
 import logging
 import os
 import shutil
-import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from pathlib import Path
 
 from rover.run.checkpoint import Kept
 from rover.run.job import LATEST_NAME, Job
 from rover.run.logger import METRICS_NAME, TENSORBOARD_NAME, WriteErrors
 from rover.run.recipe import RECIPE_NAME
-from rover.system.errors import RoverError
-from rover.system.files import require_writable_folder, staged
+from rover.system.files import staged
 
 log = logging.getLogger(__name__)
-LOCK_SECONDS = 2.0  # long enough for a killed run's workers to go
-
-
-@contextmanager
-def claimed(output: Path) -> Iterator[None]:
-    """Create `output`, prove that it can be written, and keep other runs out of it."""
-    require_writable_folder(output)
-    descriptor = os.open(output, os.O_RDONLY)
-    try:
-        # A file system without locks must not stop the run.
-        with suppress(OSError):
-            _lock(descriptor, output)
-        yield
-    finally:
-        os.close(descriptor)
-
-
-def _lock(descriptor: int, output: Path) -> None:
-    give_up = time.monotonic() + LOCK_SECONDS
-    while time.monotonic() < give_up:
-        with suppress(BlockingIOError):
-            return fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        time.sleep(0.05)
-    raise RoverError(f"another run is training in {output}: wait for it, or give another --output")
 
 
 def take_over(job: Job, errors: WriteErrors) -> None:

@@ -33,6 +33,7 @@ from rover.run.logger import WriteErrors
 from rover.run.run import Run
 from rover.run.supervisor import GRACE_SECONDS, plans, supervise
 from rover.system.errors import RoverError, clear_errors
+from rover.system.files import claimed
 from rover.system.machine import outlive_the_log_reader, reuse_freed_memory, usable_cores
 from rover.system.processes import STOP_SIGNALS, USER_SIGNALS, handle
 from rover.system.shortfalls import shortfalls
@@ -117,7 +118,7 @@ def _train(train: Train, first: FirstNetwork, status: Status, started: float) ->
     with ExitStack() as exits:
         if distributed.rank() == 0:
             measure.playable(settings.mix)
-            exits.enter_context(folder.claimed(settings.output))
+            exits.enter_context(claimed(settings.output))
         simulators, shows_energy = probes.find_simulator(settings, cancelled)
         log.info("Simulator: %s", simulators.name)
         job = new_job(settings, first, simulators, status, started, resumed)

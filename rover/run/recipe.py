@@ -6,14 +6,15 @@ A recipe is a TOML file with the names of `Settings`. Nothing here loads torch.
 import logging
 import math
 import os
+import re
 import tomllib
-import types
 import typing
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
+import msgspec
 import tomli_w
 
 from rover.system import flags
@@ -32,7 +33,6 @@ BUDGET = ("seconds", "ticks")
 PLACE = ("output", "device", "workers", "fuse")  # of one start on one machine: flags only
 MACHINE = (*BUDGET, *PLACE, "exports", "simulator")  # what the platform decides for itself
 _HINTS = typing.get_type_hints(Settings)
-_KINDS = {float: "a number", int: "a whole number", str: "text in quotes", Path: "a path in quotes"}
 
 
 def requested(arguments: Sequence[str] | None = None) -> list[Values]:
@@ -136,25 +136,9 @@ def typed(plain: Mapping[str, Any]) -> Values:
 
 
 def _convert(key: str, value: Any, hint: Any) -> Any:
-    origin, options = typing.get_origin(hint), typing.get_args(hint)
-    if origin in (types.UnionType, typing.Union):
-        return None if value is None else _convert(key, value, options[0])
-    if origin is Literal:
-        if value not in options:
-            raise RoverError(
-                f"{key} must be one of {', '.join(options)}, not {value!r}: "
-                f"did you mean {nearest(str(value), options)!r}?"
-            )
-        return value
-    if origin is dict and isinstance(value, dict):
-        return {name: _convert(f"{key}.{name}", one, options[1]) for name, one in value.items()}
-    if origin in (list, tuple) and isinstance(value, list | tuple):  # in a setting of your own
-        return origin(value)
-    if type(value) is hint or (hint, type(value)) == (Path, str):
-        return flags.at_home(value) if hint is Path else value
-    if hint in (int, float) and type(value) in (int, float) and abs(value) < 1e300:
-        if hint(value) == value or hint is float:
-            return hint(value)
-        raise RoverError(f"{key} must be a whole number, such as {round(value)}, not {value}")
-    kind = _KINDS.get(hint, "true or false" if hint is bool else "a table")
-    raise RoverError(f"{key} must be {kind}, not {value!r}")
+    try:
+        return msgspec.convert(value, hint, strict=False, dec_hook=lambda _, to: flags.at_home(to))
+    except msgspec.ValidationError as error:
+        choices = re.findall(r"'(\w+)'", str(hint)) if "Literal" in str(hint) else ()
+        why = f"it is one of {', '.join(choices)}" if choices else str(error).lower()
+        raise RoverError(f"{key} cannot be {value!r}: {why}") from error

@@ -1,8 +1,8 @@
 """Many rovers at once, behind the interface of `rover/trials/simulator.py`."""
 
+from collections import Counter
 from collections.abc import Sequence
 from functools import cache
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -154,6 +154,10 @@ class Pools:
         sizes = np.array([len(pool) for pool in pools])
         self.shares: NDArray[np.float64] = np.ones(len(sizes))
         self.biomes = (*ANCHORS, *(biome for pool in pools for biome in pool))
+        self.names, counts = [], Counter[str]()  # one that is taken gets a number
+        for name in (biome.name for biome in self.biomes):
+            counts[name] += 1
+            self.names.append(name + f" ({counts[name]})" * (counts[name] > 1))
         self.catalogue = _pack_once(self.biomes)._replace(signals=np.zeros(MAX_VALUES))
         self.members = np.arange(len(ANCHORS), len(self.biomes))  # pool after pool
         self.spans = np.column_stack((sizes.cumsum() - sizes, sizes.cumsum()))  # of `members`
@@ -165,16 +169,15 @@ class Pools:
 
 
 class EmbeddedSimulator:
-    """`slots` rovers, each in its own world, on one core. It takes `Pools`, or their arguments.
+    """`slots` rovers, each in its own world, on one core.
 
     `rovers` and `worlds` are the live state, laid out in `state.py`.
     """
 
     spec = Spec()
 
-    def __init__(self, slots: int, *pools: Any, only: Biome | None = None) -> None:
-        is_ready = pools and isinstance(pools[0], Pools)
-        self.pools: Pools = pools[0] if is_ready else Pools(*pools, only=only)
+    def __init__(self, slots: int, pools: Pools | None = None, only: Biome | None = None) -> None:
+        self.pools = pools or Pools(only=only)
         self.slots, self.biomes = slots, self.pools.biomes
         self.rovers = np.zeros(slots, ROVER)
         self.worlds = np.zeros(slots, WORLD)

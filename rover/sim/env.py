@@ -19,8 +19,8 @@ from numpy.typing import ArrayLike, NDArray
 
 from rover import rules
 from rover.sim.biomes.splits import pool_of
-from rover.sim.core import EmbeddedSimulator
-from rover.sim.display.readout import causes, macro_name
+from rover.sim.core import EmbeddedSimulator, Pools
+from rover.sim.display.readout import cause, macro_name
 from rover.system.files import policy_file
 from rover.trials import worlds
 from rover.trials.runner import Outcome, TrialRunner
@@ -44,12 +44,13 @@ class Trials:
 
     def __init__(self, slots: int, split: str) -> None:
         _require_positive("num_envs", slots)
-        self._simulator = EmbeddedSimulator(slots, pool_of(split))
+        self._simulator = EmbeddedSimulator(slots, Pools(pool_of(split)))
         self.runner, self.started = TrialRunner(self._simulator), False
         self.observation_space = spaces.Box(-SENSOR_BOUND, SENSOR_BOUND, (rules.OBS_DIM,))
         self.action_space: spaces.Discrete[np.int64] = spaces.Discrete(len(rules.MACROS))
         self._worlds = worlds.TRAINING if split == "train" else worlds.REPORT
         self._scene: Scene | None = None
+        self._no_endings = np.full(slots, "", object)
 
     def start(
         self, slots: Integers, generators: Sequence[np.random.Generator], options: Info | None
@@ -71,13 +72,15 @@ class Trials:
         return self.runner.step(self._whole_numbers("actions", actions, len(rules.MACROS)))
 
     def info(self) -> Info:
-        runner = self.runner
-        ended = runner.attempt_start & ~runner.trial_start
+        runner, endings = self.runner, self._no_endings.copy()
+        for slot in runner.attempt_start.nonzero()[0].tolist():
+            if runner.ticks[slot]:
+                endings[slot] = cause(self._simulator, slot)
         return {
             "score": runner.scores,
             "elapsed": runner.elapsed,
             "attempt_start": runner.attempt_start.copy(),
-            "ending": causes(self._simulator, ended),
+            "ending": endings,
             "world": runner.worlds.copy(),
         }
 

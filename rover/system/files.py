@@ -1,13 +1,17 @@
 """Files: checked before the work, and written whole for a reader or a kill at any moment."""
 
+import fcntl
 import os
 import tempfile
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from rover import rules
 from rover.system.errors import RoverError
+
+LOCK_SECONDS = 2.0  # long enough for a killed command's children to go
 
 
 def policy_file(path: Path) -> Path:
@@ -46,3 +50,25 @@ def require_writable_folder(folder: Path) -> None:
     except OSError as error:
         cause = "it is a file" if isinstance(error, FileExistsError) else error.strerror
         raise RoverError(f"cannot write to the folder {folder}: {cause}") from error
+
+
+@contextmanager
+def claimed(folder: Path) -> Iterator[None]:
+    """Create `folder`, prove that it can be written, and keep other commands out of it."""
+    require_writable_folder(folder)
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        with suppress(OSError):  # a file system without locks must not stop the work
+            _lock(descriptor, folder)
+        yield
+    finally:
+        os.close(descriptor)
+
+
+def _lock(descriptor: int, folder: Path) -> None:
+    give_up = time.monotonic() + LOCK_SECONDS
+    while time.monotonic() < give_up:
+        with suppress(BlockingIOError):
+            return fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        time.sleep(0.05)
+    raise RoverError(f"another run is training in {folder}: wait for it, or give another --output")

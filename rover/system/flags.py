@@ -22,18 +22,19 @@ def parse_given[Options: Any](
     options: type[Options], arguments: Sequence[str] | None = None
 ) -> tuple[Options, set[str]]:
     """Also returns the names of the fields that were given."""
-    hints = typing.get_type_hints(options)
+    hints = typing.get_type_hints(options).items()
+    kinds = {name: typing.get_origin(hint) or hint for name, hint in hints}
     groups: list[tuple[str, list[str]]] = [("", [])]  # each flag's field and words
     for word in sys.argv[1:] if arguments is None else arguments:
         name = word.partition("=")[0].removeprefix("--").replace("-", "_")
-        name = name if name in hints else name.removeprefix("no_")
-        if word.startswith("--") and name in hints:
+        name = name if name in kinds else name.removeprefix("no_")
+        if word.startswith("--") and name.isidentifier():
             groups.append((name, []))
         groups[-1][1].append(word)
 
     first: dict[str, list[str]] = {}
     for name, words in groups[1:]:
-        kind = typing.get_origin(hints[name]) or hints[name]
+        kind = kinds.get(name)  # None for a flag that is not named as its field is
         if kind in (tuple, list, dict):
             words[:1] = words[0].split("=", 1)
         if (earlier := first.setdefault(name, words)) is words:
@@ -44,12 +45,12 @@ def parse_given[Options: Any](
         elif _value(earlier, kind) != _value(words, kind):
             raise RoverError(f"{' '.join(earlier)} and {' '.join(words)} conflict: give one")
     for name, words in first.items():
-        if typing.get_origin(hints[name]) is dict and len(set(words[1::2])) < len(words[1::2]):
+        if kinds.get(name) is dict and len(set(words[1::2])) < len(words[1::2]):
             raise RoverError(f"{' '.join(words)} gives one name two values")
 
     parsed = tyro.cli(options, args=[word for _, words in groups for word in words])
-    paths = {name: value for name, value in vars(parsed).items() if isinstance(value, Path)}
-    return replace(parsed, **{name: at_home(path) for name, path in paths.items()}), set(first)
+    paths = {name: at_home(one) for name, one in vars(parsed).items() if isinstance(one, Path)}
+    return replace(parsed, **paths), first.keys() & kinds
 
 
 def at_home(path: Path | str) -> Path:

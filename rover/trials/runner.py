@@ -140,12 +140,12 @@ class TrialRunner:
         progress = last_x - self.x
         energy = (progress - rewards.sum(0)) / rules.REWARD_PER_COST
         energy = xp.where(~ended & legible.all(0), energy, 0.0)
-        record, reward = self.record, xp.zeros_like(last_x)
+        records = xp.concatenate([self.record[None], x])
         for tick in range(len(x)):
-            before, record = record, xp.maximum(record, x[tick])
-            bonus = rules.FRONTIER_BONUS * (record - before)
-            reward = reward + self._discounts[tick] * (rewards[tick] + bonus)
-        gain = record - self.record
+            records[tick + 1] = xp.maximum(records[tick], x[tick])
+        record, bonus = records[-1], rules.FRONTIER_BONUS * (records[1:] - records[:-1])
+        # Python's sum, whose rounding does not depend on the number of slots.
+        gain, reward = record - self.record, sum(self._discounts[: len(x)] * (rewards + bonus))
         self.previous_action[:], self.previous_reward[:] = actions, reward
         self.record[:], self.attempt_start[:] = record, ended
         self.ticks += len(x)

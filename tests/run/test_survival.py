@@ -34,9 +34,10 @@ from helpers import (
 
 import train
 from rover import weights
-from rover.run import folder, launch, supervisor
+from rover.run import launch, supervisor
 from rover.run.checkpoint import Checkpoint, Kept
 from rover.run.supervisor import plans, supervise
+from rover.system import files
 from rover.system.errors import RoverError
 from rover.system.processes import heartbeat, isolated, parallel_map, start
 from rover.training import distributed
@@ -366,13 +367,13 @@ def test_a_policy_that_cannot_be_written_is_an_error_and_training_goes_on(
 
 
 def test_an_unusable_output_folder_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr(folder, "LOCK_SECONDS", 0.1)
+    monkeypatch.setattr(files, "LOCK_SECONDS", 0.1)
     (tmp_path / "file").touch()
-    with pytest.raises(RoverError, match="it is a file"), folder.claimed(tmp_path / "file"):
+    with pytest.raises(RoverError, match="it is a file"), files.claimed(tmp_path / "file"):
         pass
     with (
-        folder.claimed(tmp_path),
+        files.claimed(tmp_path),
         pytest.raises(RoverError, match="another run"),
-        folder.claimed(tmp_path),
+        files.claimed(tmp_path),
     ):
         pass

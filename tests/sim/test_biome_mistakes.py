@@ -11,10 +11,11 @@ from rover.sim import compose, custom
 from rover.sim.biome import Biome, Clock, Effect, Phase
 from rover.sim.biomes import biome_checks
 from rover.sim.biomes.known import ANCHORS, TRAINING
-from rover.sim.biomes.splits import pool_of
 from rover.sim.core import EmbeddedSimulator
+from rover.sim.env import RoverEnv
 from rover.sim.formula import above, ramp, sin
 from rover.system.errors import RoverError
+from rover.training.settings import Settings
 from rover.trials.runner import TrialRunner
 
 PLAIN = Biome("Mine", grip=1, ambient=-40, transfer=1, solar=1)
@@ -85,10 +86,15 @@ def test_a_mistake_is_refused_as_the_biome_is_made(fields, named):
 )
 def test_a_users_hazard_that_never_acts_or_blows_up_is_refused(fields, named, monkeypatch):
     monkeypatch.setitem(custom.POOLS, "mine", [replace(PLAIN, **fields)])
-    with pytest.raises(RoverError) as refusal:
-        choose_courses("mine", "embedded", [])
-    pool_of.cache_clear()
-    assert f"'Mine': {named}" in str(refusal.value)
+    uses = (
+        Settings(mix={"mine": 0.1}).validate,
+        lambda: choose_courses("mine", "embedded", []),
+        lambda: RoverEnv("mine"),
+    )
+    for use in uses:
+        with pytest.raises(RoverError) as refusal:
+            use()
+        assert f"'Mine': {named}" in str(refusal.value)
 
 
 def test_lists_and_a_missing_comma_make_the_same_biome():

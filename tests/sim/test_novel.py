@@ -6,6 +6,7 @@ from enum import Enum
 
 import numpy as np
 import pytest
+from helpers import TRAIN, metrics, run
 from test_physics import Rig, start
 
 from benchmarks import novel
@@ -15,7 +16,7 @@ from rover.sim import biome, custom
 from rover.sim.biome import Effect
 from rover.sim.biomes.known import FIRM
 from rover.sim.biomes.splits import FOLDS, pool_of, require_custom, training_pool, zones_crossed
-from rover.sim.core import EmbeddedSimulator
+from rover.sim.core import EmbeddedSimulator, Pools
 from rover.sim.formula import EXTENDED, Signal
 from rover.sim.physics.catalogue import pack
 from rover.sim.physics.state import Ending
@@ -76,7 +77,7 @@ def test_most_of_each_half_works_by_what_no_known_or_unseen_biome_has(half):
     assert count > 6
 
 
-@pytest.mark.parametrize("split", ["screen", "novel", *HALVES, "unseen"])
+@pytest.mark.parametrize("split", ["screen", "novel", "novel-closed", "unseen"])
 def test_a_frozen_split_cannot_be_trained_on(split, monkeypatch):
     with pytest.raises(RoverError, match="--mix takes the pools"):
         Settings(mix={split: 0.5}).validate()
@@ -86,6 +87,13 @@ def test_a_frozen_split_cannot_be_trained_on(split, monkeypatch):
     monkeypatch.setitem(custom.POOLS, f"like {split}", [FIRM, copy])
     with pytest.raises(RoverError, match=r"'Mine' .* never trained on"):
         require_custom(f"like {split}")
+
+
+def test_a_run_may_mix_in_the_open_half_and_is_told_what_that_costs(tmp_path):
+    flags = ("--ticks", 1, "--slots", 16, "--workers", 1, "--output", tmp_path)
+    log = run(TRAIN, "--mix", "novel-open", 0.5, *flags).stderr
+    assert "scores there and on novel mean nothing" in log
+    assert metrics(tmp_path)[-1]["pool_score/novel-open"] > 0
 
 
 def test_the_other_splits_can_be_trained_on():
@@ -173,7 +181,7 @@ def test_hazards_heat_and_stall_the_engine():
 
 def test_buildup_fills_to_one_and_starts_empty_in_each_zone():
     filling = replace(FIRM, on_body=(Effect(build=0.5, heat=biome.buildup + biome.dwell),))
-    simulator = EmbeddedSimulator(1, [filling])
+    simulator = EmbeddedSimulator(1, Pools([filling]))
     obs, rover, zones = start(simulator, 1), simulator.rovers[0], simulator.worlds[0]["zones"]
     for zone in (1, 2):
         signals = simulator.pools.catalogue.signals
@@ -200,7 +208,7 @@ def test_the_benchmark_tells_a_fair_biome_from_a_deadly_one(brief):
 
 
 def test_the_share_of_zones_crossed_agrees_with_following_each_attempt():
-    simulator = EmbeddedSimulator(32, pool_of("train"))
+    simulator = EmbeddedSimulator(32, Pools(pool_of("train")))
     runner, zones = TrialRunner(simulator), simulator.worlds["zones"]
     crossed, entered, flat = np.zeros((3, 32), int)
     for outcome in decisions(runner, scripted("best"), range(32)):

@@ -25,7 +25,7 @@ from rover.sim.biome import Clock, Effect, Phase
 from rover.sim.biomes.invent import invent
 from rover.sim.biomes.known import ANCHORS, FIRM, GAPS, ICE, KNOWN, SAND, TRAINING, WATER
 from rover.sim.biomes.splits import FOLDS, pool_of
-from rover.sim.core import EmbeddedSimulator
+from rover.sim.core import EmbeddedSimulator, Pools
 from rover.sim.formula import Shape, Signal
 from rover.sim.physics import body, kernel
 from rover.sim.physics.sensors import Sensor
@@ -168,7 +168,7 @@ def test_bare_ground_is_three_waves_of_the_contests_lengths_and_heights():
 
 
 def test_a_hold_of_eight_ticks_equals_eight_holds_of_one():
-    whole, by_tick = (EmbeddedSimulator(16, pool_of("unseen")) for _ in range(2))
+    whole, by_tick = (EmbeddedSimulator(16, Pools(pool_of("unseen"))) for _ in range(2))
     obs, tick_obs = (start(simulator, *range(16)) for simulator in (whole, by_tick))
     random, endings = np.random.default_rng(0), 0
     for _ in range(400):
@@ -186,7 +186,7 @@ def test_a_hold_of_eight_ticks_equals_eight_holds_of_one():
 
 @pytest.mark.parametrize("shares", [(0.2, 0.5, 0.3), (3, 0, 1), (0, 0, 1), (1, 0, 0)])
 def test_pools_get_their_shares_of_the_trials(shares):
-    simulator = EmbeddedSimulator(1000, TRAINING[:2], [ICE], TRAINING[2:5])
+    simulator = EmbeddedSimulator(1000, Pools(TRAINING[:2], [ICE], TRAINING[2:5]))
     simulator.pools.shares = np.array(shares, float)
     start(simulator, *np.random.default_rng(0).integers(2**31, size=1000))
     between_anchors = simulator.worlds["zones"]["biome"][:, np.arange(14) % 3 > 0]
@@ -264,7 +264,10 @@ def test_every_hazards_rows_compute_its_formulas():
 
 @pytest.mark.parametrize("split", ["train", "unseen", "novel"])
 def test_random_driving_keeps_every_sensor_finite_and_small(split):
-    runner, random = TrialRunner(EmbeddedSimulator(64, pool_of(split))), np.random.default_rng(0)
+    runner, random = (
+        TrialRunner(EmbeddedSimulator(64, Pools(pool_of(split)))),
+        np.random.default_rng(0),
+    )
     runner.start_trials(range(64))
     for _ in range(900):
         runner.step(np.where(random.random(64) < 0.1, random.integers(19, size=64), 1))

@@ -403,7 +403,7 @@ def test_a_real_experiment_stops_with_no_process_left_and_goes_on(tmp_path):
     process = psutil.Popen([sys.executable, *flags], cwd=ROOT, start_new_session=True)
     try:
         wait_until(lambda: any(tmp_path.glob("*/seed-3/checkpoint.safetensors")))
-        with pytest.raises(RoverError, match="another experiment"):
+        with pytest.raises(RoverError, match="another run"):
             experiment(Options(("b=--device cpu",), output=tmp_path))
         process.terminate()
         assert process.wait() == 128 + signal.SIGTERM

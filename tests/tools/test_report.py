@@ -399,6 +399,7 @@ def test_typos_are_refused_before_torch_is_loaded(policy_file, tmp_path):
         ("rover.report.replay", [policy, "--output", "a.png"], ".gif or .csv"),
         ("rover.report.replay", [policy, "--from", "nan"], "--from must be from 0 to 120"),
         ("rover.report.replay", [policy, "--to", "121"], "--to must be from 0 to 120"),
+        ("rover.report.replay", [policy, "--to", "9", "--to=12"], "--to=12 conflict"),
         ("rover.report.replay", [policy, "--from", "9", "--to", "3"], "must come before"),
     ]
     answers = run("-c", TYPOS, json.dumps([typo[:2] for typo in typos])).stdout.splitlines()

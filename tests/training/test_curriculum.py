@@ -10,7 +10,7 @@ from rover.sim import compose
 from rover.sim.biome import Effect, place
 from rover.sim.biomes.known import FIRM
 from rover.sim.biomes.splits import pool_of, training_pool
-from rover.sim.core import EmbeddedSimulator
+from rover.sim.core import EmbeddedSimulator, Pools
 from rover.sim.drivers import SCRIPTS
 from rover.sim.formula import Signal, above
 from rover.sim.physics.catalogue import pack
@@ -37,7 +37,7 @@ def test_invented_hazards_read_and_act_on_nearly_everything_and_none_is_a_frozen
 
 
 def test_no_invented_biome_breaks_the_physics():
-    runner = drive(EmbeddedSimulator(256, pool_of("invented")), 250)
+    runner = drive(EmbeddedSimulator(256, Pools(pool_of("invented"))), 250)
     assert np.isfinite(runner.obs).all()
     assert runner.record.max() < 300
 

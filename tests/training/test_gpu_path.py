@@ -78,7 +78,7 @@ def test_many_threads_in_32_bits_build_the_terrain_that_one_core_does(monkeypatc
     monkeypatch.setattr(numba, "cuda", cuda, raising=False)
     monkeypatch.setitem(sys.modules, "numba.cuda", cuda)
     twins._twin.cache_clear()
-    reset_slot, plain = twins._twin(core.reset_slot), EmbeddedSimulator(1, pool)
+    reset_slot, plain = twins._twin(core.reset_slot), EmbeddedSimulator(1, Pools(pool))
     twins._twin.cache_clear()
     rovers, worlds, biomes = (
         table.astype(twins.narrow(table.dtype)).view(np.recarray)
@@ -101,7 +101,7 @@ def test_many_threads_in_32_bits_build_the_terrain_that_one_core_does(monkeypatc
 
 
 def test_the_runner_plays_on_tensors_as_it_does_on_arrays():
-    plain = TrialRunner(EmbeddedSimulator(8, pool_of("novel-open")))
+    plain = TrialRunner(EmbeddedSimulator(8, Pools(pool_of("novel-open"))))
     fast, random = TrialRunner(on_device(8, "novel-open")), np.random.default_rng(0)
     for runner in (plain, fast):
         runner.start_trials([0, 9, 10, 99, 1234, 10**9, 2**31 - 1, 2**30])

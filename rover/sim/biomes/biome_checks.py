@@ -11,7 +11,7 @@ from rover import rules
 from rover.sim.biome import ACTS, LARGEST, Biome, Effect
 from rover.sim.core import EmbeddedSimulator
 from rover.sim.display.readout import HazardProbe
-from rover.sim.formula import Formula, Shape, Shaped, Signal, formula, to_rows
+from rover.sim.formula import Formula, Shape, Shaped, Signal, Value, formula, to_rows
 from rover.sim.physics.state import Ending
 from rover.sim.physics.tick import SPEED_LIMIT
 
@@ -49,11 +49,13 @@ def _require_action(biome: Biome, where: str, effect: Effect) -> None:
     ruts = np.any(biome.rut) or biome.rut_per_sink or biome.rut_per_viscosity
     if "sinkage" in values and not ruts:
         raise biome.refuse(f"{where}.sinkage", "only deepens ruts, and the biome has no rut")
+    rows: dict[Signal, Value] = {}
     for name, value in values.items():
         read: dict[str, Bounds] = {}
         try:
             low, high = _bounds(value, signals, read)
-            to_rows({Signal[other.upper()]: values[other] for other in values})
+            rows[Signal[name.upper()]] = value
+            to_rows(rows)  # which limits the size of all of them together
         except (ValueError, TypeError, AttributeError) as error:
             raise biome.refuse(f"{where}.{name}", f"is not a sound formula: {error}") from None
         if high <= 0 and (low == 0 or name == "stall"):

@@ -5,7 +5,7 @@ from itertools import islice
 
 from rover.sim import compose, custom
 from rover.sim.biome import Biome
-from rover.sim.biomes import novel_closed, novel_open, screen
+from rover.sim.biomes import biome_checks, novel_closed, novel_open, screen
 from rover.sim.biomes.invent import invent
 from rover.sim.biomes.known import ANCHORS, TRAINING
 from rover.sim.physics.kernel import Table
@@ -27,6 +27,7 @@ DESIGNED = {
     "novel-open": novel_open.BIOMES,
     "novel-closed": novel_closed.BIOMES,
 }
+OPEN = "novel-open"  # the one frozen split that `--mix` takes
 BUILT_IN = (
     "train",
     "unseen",
@@ -48,7 +49,7 @@ def require_split(split: str) -> None:
 
 
 def require_custom(name: str) -> None:
-    if name not in custom.POOLS:
+    if name not in (*custom.POOLS, OPEN):
         hint = f"did you mean {nearest(name, custom.POOLS)!r}?" if custom.POOLS else "it has none"
         raise RoverError(f"--mix takes the pools of rover/sim/custom.py, not {name!r}: {hint}")
     training_pool(name)
@@ -57,7 +58,7 @@ def require_custom(name: str) -> None:
 @cache
 def training_pool(split: str) -> tuple[Biome, ...]:
     """`pool_of`, unless it holds a hazard of a frozen split, under whatever name."""
-    for frozen in ("screen", "novel", "unseen"):
+    for frozen in ("screen", "novel", "unseen") if split != OPEN else ():
         hazards = {effect for one in pool_of(frozen) for effect in (*one.on_body, *one.on_wheels)}
         for biome in pool_of(split):
             if not hazards.isdisjoint((*biome.on_body, *biome.on_wheels)):
@@ -70,12 +71,14 @@ def training_pool(split: str) -> tuple[Biome, ...]:
 
 @cache
 def pool_of(split: str) -> tuple[Biome, ...]:
-    """One of `BUILT_IN`, or a pool of `custom.py`."""
+    """One of `BUILT_IN`, or a pool of `custom.py`, which is checked for mistakes."""
     require_split(split)
     if split in custom.POOLS:
         pool = custom.POOLS[split]
         if not (isinstance(pool, list | tuple) and {type(one) for one in pool} == {Biome}):
             raise RoverError(f"rover/sim/custom.py: {split!r} must be a list of one or more biomes")
+        for biome in pool:
+            biome_checks.check(biome)
         return tuple(pool)
     if split in DESIGNED:
         return DESIGNED[split]

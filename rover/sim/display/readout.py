@@ -4,7 +4,6 @@ import copy
 from itertools import compress
 
 import numpy as np
-from numpy.typing import NDArray
 
 from rover import rules
 from rover.sim.biome import ACTS, Biome
@@ -13,10 +12,7 @@ from rover.sim.formula import MAX_VALUES, Signal
 from rover.sim.physics.engine import COLDEST_START
 from rover.sim.physics.kernel import Record
 from rover.sim.physics.state import Ending
-from rover.trials.simulator import Flags
 
-_RENAMED = {Ending.NONE: "", Ending.BATTERY: "empty battery"}
-CAUSES = np.array([_RENAMED.get(one, one.name.lower().replace("_", " ")) for one in Ending], object)
 _OUTPUTS = [(part, field) for part, fields in ACTS.items() for field in fields]
 # Fields of `Effect`, such as `push` and `wheel_drag`.
 HAZARDS = tuple("wheel_" * (part == "on_wheels") + field for part, field in _OUTPUTS)
@@ -27,10 +23,10 @@ def macro_name(word: int) -> str:
     return " + ".join(names) or "coast"
 
 
-def causes(simulator: EmbeddedSimulator, ended: Flags) -> NDArray[np.object_]:
-    """Why each slot's attempt has just `ended`, even if it has respawned; "" for the others."""
-    present = simulator.rovers["ending"]
-    return CAUSES[ended * np.where(present, present, simulator.last_endings)]
+def cause(simulator: EmbeddedSimulator, slot: int) -> str:
+    """Why the slot's attempt has just ended, even if it has respawned."""
+    ending = Ending(simulator.rovers["ending"][slot] or simulator.last_endings[slot])
+    return "empty battery" if ending == Ending.BATTERY else ending.name.lower().replace("_", " ")
 
 
 def engine_state(rover: Record) -> str:

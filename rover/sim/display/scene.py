@@ -1,7 +1,6 @@
 """Draws one moment of a trial on the embedded simulator."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -76,11 +75,12 @@ class Scene:
     """The side view, the dashboard, and a strip that maps the course as far as `farthest`."""
 
     def __init__(self, simulator: EmbeddedSimulator) -> None:
-        self._biomes, self._probe = simulator.biomes, HazardProbe(simulator)
+        self._pools, self._probe = simulator.pools, HazardProbe(simulator)
 
     def draw(self, moment: Moment, farthest: float, banner: str = "") -> Image.Image:
         rover, zones = moment.rover, moment.world["zones"]
-        biomes = [self._biomes[index] for index in zones["biome"]]
+        names = [" ".join(self._pools.names[index].split()) for index in zones["biome"]]
+        biome = self._pools.biomes[zones["biome"][rover["zone"]]]
         hazards = self._probe(rover, moment.world, moment.word & ~rules.ONE_SHOT)
         view = _View(rover)
         signs = view.draw_ground(moment.world)
@@ -91,20 +91,16 @@ class Scene:
         pen = ImageDraw.Draw(frame)
         for index, left in signs:
             at = left + MARGIN, VIEW_TOP + VIEW_HEIGHT - 10
-            _write_on_plate(pen, at, _name(biomes[index]), "black", font=_font(), anchor="ls")
-        if lines := _hazard_lines(moment, biomes[rover["zone"]], hazards):
+            _write_on_plate(pen, at, names[index], "black", font=_font(), anchor="ls")
+        if lines := _hazard_lines(moment, biome, hazards):
             at = WIDTH - 170, VIEW_TOP + 8
             _write_on_plate(pen, at, "\n".join(lines), ALARM, font=_font(), spacing=2)
         if banner:
             bold = _font("DejaVuSans-Bold", 15)
             _write_on_plate(pen, (MARGIN, VIEW_TOP + 10), banner, ALARM, font=bold)
         _draw_dashboard(pen, moment)
-        _draw_map(pen, moment, biomes, 1.1 * farthest + AHEAD)
+        _draw_map(pen, moment, names, 1.1 * farthest + AHEAD)
         return frame
-
-
-def _name(biome: Biome) -> str:
-    return " ".join(biome.name.split())
 
 
 class _View:
@@ -206,16 +202,14 @@ def _draw_dashboard(pen: ImageDraw.ImageDraw, moment: Moment) -> None:
         pen.rectangle((left, 8 + LINE, left + 86 * share, 4 + 2 * LINE), colour)
 
 
-def _draw_map(
-    pen: ImageDraw.ImageDraw, moment: Moment, biomes: Sequence[Biome], length: float
-) -> None:
+def _draw_map(pen: ImageDraw.ImageDraw, moment: Moment, names: list[str], length: float) -> None:
     def pixel(x: float) -> float:
         return MARGIN + (WIDTH - 2 * MARGIN) * min(max(x / length, 0), 1)
 
     small, middle = _font("DejaVuSans", 10), (MAP_TOP + MAP_BOTTOM) / 2
     for index, (start, end) in enumerate(moment.world["zones"][["start", "end"]].tolist()):
         if start < length:
-            left, right, name = pixel(start), pixel(end), _name(biomes[index])
+            left, right, name = pixel(start), pixel(end), names[index]
             pen.rectangle((left, MAP_TOP, right, MAP_BOTTOM), ON_MAP[index % 2])
             if small.getlength(name) < right - left:
                 pen.text(((left + right) / 2, middle), name, "black", small, "mm")
