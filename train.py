@@ -240,8 +240,7 @@ def train(settings: Settings, run: Run) -> None:
                 if metrics["policy_loss"].isnan():
                     raise FloatingPointError("no gradient was finite; is the reward finite?")
                 run.log(**metrics, muon_rate=rate * settings.muon_rate, exploration=exploration)
-                new_steps = settings.epochs * minibatches
-                average.follow(agent, new_steps, optimiser.steps, rate, run.earlier_steps)
+                average.follow(agent, settings.epochs * minibatches, optimiser.steps, rate)
             if not settings.init:  # a trained file keeps its normaliser
                 rms.update(sensors)
 

@@ -5,6 +5,7 @@ import hashlib
 import importlib.metadata
 import json
 import os
+from functools import cache
 from pathlib import Path
 
 import rover
@@ -37,6 +38,7 @@ class Sources:
         """A digest for each file that it can import, and the versions of the libraries."""
         versions = {name: importlib.metadata.version(name) for name in LIBRARIES}
 
+        @cache
         def locate(name: str) -> Path:
             return next((root / name for root in self._roots if (root / name).is_file()), Path())
 

@@ -19,7 +19,6 @@ GPU_WORLDS = 4096  # fewer take a GPU no less time
 FIRST_EXPORT_SECONDS = 5.0  # after the start
 SHORTEST_EXPORT_GAP, LONGEST_EXPORT_GAP = 20.0, 120.0
 COMPARING_SHARE = 0.04  # of the time, where a GPU waits for the cores; the last one comes on top
-CLOSING_SHARE, SHORTEST_CLOSING = 0.1, 30.0  # of the seconds
 SHORTEST_FUSED = 180.0  # s of budget that repay compiling
 
 
@@ -54,12 +53,6 @@ class Budget:
         self._gpu_waits = job.device != "cpu" and not (gpu_compares or fixed)
         if gpu_compares:
             self._usual_worlds = self._last_worlds = GPU_WORLDS
-        self._closing_from = math.inf
-        if job.simulators.on_gpu and job.simulators.open_contest:
-            if start.tick_budget:
-                self._closing_from = 1 - CLOSING_SHARE / GPU_SPEED_UP
-            elif self.nominal_seconds * CLOSING_SHARE >= SHORTEST_CLOSING:
-                self._closing_from = 1 - CLOSING_SHARE
         self._next_export: float | None = None
         # Measured as the run goes, to keep back the time for its last export.
         self._rollout_seconds, self._world_seconds, self._export_seconds = 0.0, 0.0, 0.1
@@ -85,10 +78,6 @@ class Budget:
 
     def is_spent(self) -> bool:
         return self.progress() >= 1 or self._seconds_to_train() <= 0
-
-    def closing_due(self) -> bool:
-        """Whether the contest's simulator, which has only judged so far, should now be played."""
-        return self.progress() >= self._closing_from and self._seconds_to_train() > 0
 
     def spend(self, ticks: int) -> None:
         self.ticks += ticks

@@ -2,7 +2,7 @@
 
 import ctypes
 import time
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
@@ -36,22 +36,11 @@ class Status(Shared):
         ("stop", ctypes.c_bool),
         ("owns_folder", ctypes.c_bool),  # an earlier run's files have been set aside
         ("unsaved", ctypes.c_bool),  # the best policy could not be written
-        ("disagreed", ctypes.c_bool),  # its score did not carry over between the simulators
-        ("closing", ctypes.c_bool),  # the last phase has begun, in which the cores simulate
     )
     deadline: float
 
     def ask_to_stop(self, *_: object) -> None:
         self.stop, self.deadline = True, min(self.deadline, time.monotonic() + STOP_SECONDS)
-
-    def allows(self, simulators: Simulators) -> bool:
-        return simulators == self.remaining(simulators)
-
-    def remaining(self, simulators: Simulators) -> Simulators:
-        """Those of `simulators` that the rest of the run plays on."""
-        if self.disagreed:
-            return simulators.contest_alone
-        return replace(simulators, on_gpu=False) if self.closing else simulators
 
 
 class NotLearning(RoverError):
@@ -59,7 +48,7 @@ class NotLearning(RoverError):
 
 
 class Rest(NamedTuple):
-    """From a worker whose loop ended only so that the run may go on with other simulators."""
+    """From a worker whose loop ended so that the run may go on with the contest's simulator."""
 
     start: Checkpoint
     best: Policy

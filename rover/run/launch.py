@@ -174,7 +174,7 @@ def work_once(train: Train, job: Job) -> Rest | None:
 def work(train: Train, job: Job) -> None:
     """The whole job in this process, with no supervisor."""
     while rest := work_once(train, job):
-        simulators = job.status.remaining(job.simulators)
+        simulators = job.simulators.contest_alone
         job = replace(job, start=rest.start, best=rest.best, simulators=simulators, fused=False)
 
 

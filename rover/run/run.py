@@ -49,8 +49,6 @@ class Run:
         self.graphs = job.graphs and self.device.type == "cuda"
         # Where the update can be a CUDA graph, which an exchange through gloo cannot be part of.
         self.graph_device = job.device if self.graphs and distributed.world_size() == 1 else "cpu"
-        # The optimiser's steps before the last phase, whose average starts afresh.
-        self.earlier_steps = int(job.start.state.get(STEPS, 0)) if job.status.closing else 0
         # Replicas stay identical only if they round alike.
         can_round = matmul_dtype(job.settings.precision, self.device) == torch.bfloat16
         all_can = distributed.gather(torch.tensor(float(can_round)))[0].all()
@@ -106,16 +104,13 @@ class Run:
         if self._updates == FIRST_ROLLOUTS:
             self._status.steady_since = time.monotonic()
         save_due = time.monotonic() >= self._next_save
-        clock = (budget.progress(), budget.is_spent(), budget.closing_due(), save_due)
+        clock = (budget.progress(), budget.is_spent(), save_due)
         mine = (*clock, self._status.stop, len(scores), scores.sum(), attempts.sum())
         (everyone,) = distributed.gather(torch.tensor(np.array(mine, np.float64)))
-        self.progress, spent, closing_due, save_due = everyone[0, :4].tolist()
-        stops, trials, score, attempt_count = everyone[:, 4:].sum(0).tolist()
+        self.progress, spent, save_due = everyone[0, :3].tolist()
+        stops, trials, score, attempt_count = everyone[:, 3:].sum(0).tolist()
         self.warming_up &= self._rollouts < warm_up.ROLLOUTS and self.progress < self._warm_by
         self._stopped, self.finished = bool(stops), bool(spent or stops)
-        if closing_due and not stops:
-            self._status.closing = True
-            self._hand_over()
         self.export_due = budget.export_due(self.progress) or self.finished
         self._status.ticks = budget.ticks
         self._logger.add(trials, score=score, attempts=attempt_count)
@@ -213,7 +208,6 @@ class Run:
             if self._leads:
                 log.warning("Training on the contest's simulator alone: the policy %s.", difference)
             shortfalls.note(INVENTED, f"the policy {difference}")
-            self._status.disagreed = True
             self._hand_over()
 
     def _check_learning(self, candidate: Policy) -> None:

@@ -7,10 +7,10 @@ from functools import partial
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 
 from rover.run import measure
 from rover.run.checks import agreement
+from rover.run.checks.agreement import Scores
 from rover.run.job import Job
 from rover.system.errors import RoverError
 from rover.system.shortfalls import shortfalls
@@ -27,7 +27,8 @@ log = logging.getLogger(__name__)
 FEWEST_WORLDS = 128  # over all workers
 BATCH_WORLDS = 256  # per core
 SCRIPT_SHARE = 0.9  # of the script's score, which a policy that is learning soon passes
-Scores = NDArray[np.float64]
+# Weaker grip and torque cost a policy 15%, and training on them wins none of that back.
+CARRY_OVER_TOLERANCE = 0.25
 
 
 class Judge:
@@ -53,9 +54,10 @@ class Judge:
         A trained policy finds differences between the two that a script does not.
         """
         (ours,) = self._embedded([policy], worlds, self._split)
-        if agreement.scores_differ(scores, ours):  # unless a passing fault lowered the contest's
+        differ = partial(agreement.scores_differ, ours=ours, tolerance=CARRY_OVER_TOLERANCE)
+        if differ(scores):  # unless a passing fault lowered the contest's
             (scores,) = self._known([policy], worlds)
-        return agreement.scores_differ(scores, ours)
+        return differ(scores)
 
     def trails_script(self, policy: Policy, worlds: list[int], progress: float) -> str | None:
         """By how much `policy` is clearly behind the `best` script, if it is.

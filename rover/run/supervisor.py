@@ -103,9 +103,6 @@ def supervise(work: Work, job: Job, choices: list[Plan]) -> None:
     fruitless, furthest, advanced_at = 0, job.start.ticks, time.monotonic()
     failure, previous, received = RoverError(), None, job.start
     while True:
-        allowed = [plan for plan in choices if status.allows(plan.simulators)] or choices
-        if allowed != choices:
-            choices, strikes = allowed, 0
         plan, began = choices[strikes // 2 % len(choices)], time.monotonic()
         if simulator_strikes >= 3 and job.settings.on_platform and choices[0].simulators.mixed:
             log.warning("THE CONTEST'S SIMULATOR KEEPS FAILING, so training goes on without it.")
@@ -114,12 +111,13 @@ def supervise(work: Work, job: Job, choices: list[Plan]) -> None:
         lost, cause = [part for part in choices[0].parts if part not in plan.parts], failure
         if plan != previous:
             previous, received = plan, job.start
-        log.info("Training on %s%s", plan, ", for the last phase" * status.closing)
+        log.info("Training on %s", plan)
         try:
             rest, status.steady_since = _run_plan(work, job, plan), began
             if not rest:
                 return None
             job = replace(job, start=rest.start, best=rest.best)
+            choices, strikes = [one for one in choices if not one.simulators.embedded], 0
             continue
         except RoverError as error:
             failure, now = error, time.monotonic()
@@ -177,7 +175,7 @@ def _run_plan(work: Work, job: Job, plan: Plan) -> Rest | None:
     """Returns if the workers finish. Either way, none is left running."""
     cores = plan.cores // plan.workers
     job = replace(job, device=plan.device, cores=cores, simulators=plan.simulators)
-    must_prove = plan.device != "cpu" and plan.simulators.embedded and not job.status.closing
+    must_prove = plan.device != "cpu" and plan.simulators.embedded
     job = replace(job, fused=plan.fused, graphs=plan.graphs, must_prove=must_prove)
     job.status.ticks, job.status.steady_since = job.start.ticks, 0.0
 

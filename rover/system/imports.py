@@ -7,6 +7,8 @@ import ast
 import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from functools import cache
+from itertools import accumulate
 
 Read = Callable[[str], bytes | None]  # by path from the script's folder
 
@@ -22,16 +24,21 @@ def reach(read: Read, script: str = "train.py") -> Reach:
     while waiting:
         found.files.add(file := waiting.pop())
         try:
-            with warnings.catch_warnings(action="ignore"):
-                tree = ast.parse(read(file) or b"")
+            paths = _imported(read(file) or b"", file)
         except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
             found.unreadable[file] = error if isinstance(error, SyntaxError) else SyntaxError(error)
             continue
-        for parts in _modules(tree, file):
-            for path in ("/".join(parts[: count + 1]) for count in range(len(parts))):
-                names = {f"{path}/__init__.py", f"{path}.py"} - found.files
-                waiting |= {name for name in names if read(name) is not None}
+        waiting |= {name for name in paths - found.files if read(name) is not None}
     return found
+
+
+@cache
+def _imported(source: bytes, file: str) -> frozenset[str]:
+    """The paths that its imports may mean, whether or not they exist."""
+    with warnings.catch_warnings(action="ignore"):
+        modules = _modules(ast.parse(source), file)
+    paths = {path for parts in modules for path in accumulate(parts, "{}/{}".format)}
+    return frozenset(path + end for path in paths for end in ("/__init__.py", ".py"))
 
 
 def _modules(tree: ast.AST, file: str) -> Iterator[list[str]]:

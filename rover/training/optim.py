@@ -109,13 +109,10 @@ class Average:
         self.agent = copy.deepcopy(agent).requires_grad_(False)
 
     @torch.no_grad()
-    def follow(self, agent: Agent, new_steps: int, steps: int, rate: float, since: int) -> None:
-        """Take in the latest of all `steps`, and keep nothing from before the step `since`.
-
-        `rate` is the present factor on the learning rates.
-        """
-        span = min(AVERAGED_SHARE * steps, LONGEST_AVERAGE / max(rate, 1e-9), steps - since)
-        share = new_steps / max(span, new_steps)
+    def follow(self, agent: Agent, new_steps: int, steps: int, rate: float) -> None:
+        """Take in the latest of all `steps`. `rate` is the present factor on the learning rates."""
+        span = min(AVERAGED_SHARE * steps, LONGEST_AVERAGE / max(rate, 1e-9))
+        share = min(1.0, new_steps / span)
         torch._foreach_lerp_(list(self.agent.parameters()), list(agent.parameters()), share)
 
 

@@ -1,4 +1,4 @@
-"""A GPU's plans, the last phase and the exports, as far as they can be checked without a GPU."""
+"""A GPU's plans and exports, as far as they can be checked without a GPU."""
 
 import os
 import signal
@@ -29,8 +29,6 @@ from rover.run import budget, launch, supervisor
 from rover.run.checks import probes
 from rover.run.job import NotLearning
 from rover.run.selection import Judge
-from rover.sim.core import EmbeddedSimulator
-from rover.sim.gpu.device import DeviceSimulator
 from rover.system.errors import RoverError
 from rover.system.shortfalls import shortfalls
 from rover.training.envs import Simulators
@@ -145,38 +143,12 @@ def test_the_time_is_asked_for_outside_the_graph(monkeypatch):
         )
 
 
-def test_a_gpu_run_ends_with_a_phase_on_the_contests_simulator(tmp_path, monkeypatch):
-    class Contest(EmbeddedSimulator):
-        def hold(self, words, obs):
-            if self.slots == 8:  # and not a comparison's
-                played.add(job.status.ticks)
-            return super().hold(words, obs)
-
-    for simulator in (DeviceSimulator, EmbeddedSimulator):
-        monkeypatch.setattr(simulator, "spec", Spec(trial_ticks=160))
-    monkeypatch.setattr(budget, "CLOSING_SHARE", 0.25 * budget.GPU_SPEED_UP)
-    follow, played, averaged = train.Average.follow, set(), []
-    monkeypatch.setattr(
-        train.Average, "follow", lambda *given: averaged.append(given[3]) or follow(*given)
-    )
-    job = make_job(tmp_path, Contest, invented=0)
-    simulators = replace(job.simulators, embedded=True, on_gpu=True)
-    checkpoint = work(replace(job, simulators=simulators))
-    assert (checkpoint.ticks, checkpoint.finished, job.status.restarts) == (6400, True, 0)
-    assert played == {8 * 640, 9 * 640}
-    assert averaged[-3:] == [16, 2, 4]  # steps that the average may reach back over
-
-
-def test_the_last_phase_has_the_network_on_the_gpu_and_loses_no_part(tmp_path):
+def test_a_policy_that_does_not_carry_over_goes_on_with_the_contests_simulator_alone(tmp_path):
     def task(job):
-        if not job.status.closing:
-            job.status.closing = True
-            return launch.Rest(job.start, job.best)
-        return None
+        return launch.Rest(job.start, job.best) if job.simulators.embedded else None
 
     starts = on_a_gpu(tmp_path, task)
-    assert starts == ["cuda 1 contest and embedded (on the GPU)", "cuda 1 contest and embedded"]
-    assert str(shortfalls) == "nothing"
+    assert starts == ["cuda 1 contest and embedded (on the GPU)", "cuda 1 contest"]
 
 
 def test_the_number_of_exports_can_be_asked_for(tmp_path, monkeypatch):

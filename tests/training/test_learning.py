@@ -143,17 +143,8 @@ def test_the_average_forgets_the_first_weights_and_smooths_the_latest(steps):
     average = Average(agent)
     for step in range(1, steps // 4 + 1):
         agent.actor.bias.data[:] = 5 + (-1) ** step
-        average.follow(agent, 4, 4 * step, train.schedules(Settings(), 4 * step)[0], 0)
+        average.follow(agent, 4, 4 * step, train.schedules(Settings(), 4 * step)[0])
     assert average.agent.actor.bias.tolist() == pytest.approx([5] * 3, abs=0.1)
-
-
-def test_the_last_phases_average_is_the_mean_of_its_own_weights():
-    agent = Agent(4, 3)
-    average = Average(agent)
-    for step in range(1, 41):
-        agent.actor.bias.data[:] = step
-        average.follow(agent, 4, 40_000 + 4 * step, 0.16, 40_000)
-    assert average.agent.actor.bias.tolist() == pytest.approx([20.5] * 3)
 
 
 @pytest.mark.parametrize("cores", [1, 2], ids=["on one core", "on two, as beside a GPU"])

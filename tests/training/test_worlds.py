@@ -14,6 +14,7 @@ from rover.run.checks import agreement, probes
 from rover.sim.biomes.known import KNOWN
 from rover.sim.biomes.splits import pool_of
 from rover.sim.core import EmbeddedSimulator
+from rover.system.shortfalls import shortfalls
 from rover.training import drain
 from rover.training.envs import Envs, Simulators
 from rover.training.settings import Settings
@@ -139,7 +140,7 @@ def test_mixing_ends_when_the_policys_score_does_not_carry_over(tmp_path, monkey
         job.status.kept = Kept.PROVEN  # only such a policy is evidence
         checkpoint = work(replace(job, simulators=replace(job.simulators, embedded=True)))
         assert (checkpoint.ticks, checkpoint.finished) == (6400, True)
-        assert job.status.disagreed == disagrees
+        assert ("invented biomes" in str(shortfalls)) == disagrees
     assert caplog.text.count("contest's simulator alone: the policy scores") == 1
 
 

@@ -16,6 +16,7 @@ from rover.trials.scoring import decisions
 from rover.trials.simulator import Integers, Simulator
 from rover.trials.statistics import Estimate
 
+Scores = NDArray[np.float64]
 TRIALS = 256
 WHIM = 0.15  # the share of random macros, which bring every sensor into play
 SCORE_TOLERANCE = 0.1  # of the mean, beyond three standard errors
@@ -36,7 +37,7 @@ class Disagreement(RoverError):
 class Profile:
     """Scores, and moments for each of `GROUPS` of trials. After the sensors comes the drain."""
 
-    scores: NDArray[np.float64]
+    scores: Scores
     means: NDArray[np.float64]  # [groups, 2 * columns], of the values and then of their changes
     squares: NDArray[np.float64]
     products: NDArray[np.float64]  # [groups, columns, 2 * columns]
@@ -88,10 +89,10 @@ def profile(simulator: Simulator, seed: int) -> Profile:
     return Profile(runner.scores.astype(np.float64), *(total / count for total in sums))
 
 
-def scores_differ(theirs: NDArray[np.float64], ours: NDArray[np.float64]) -> str | None:
+def scores_differ(theirs: Scores, ours: Scores, tolerance: float = SCORE_TOLERANCE) -> str | None:
     """How one driver's scores on the contest's simulator and on ours differ, if they do."""
     error = np.hypot(Estimate.of(theirs).error or 0.0, Estimate.of(ours).error or 0.0)
-    if abs(theirs.mean() - ours.mean()) > SCORE_TOLERANCE * ours.mean() + 3 * error:
+    if abs(theirs.mean() - ours.mean()) > tolerance * ours.mean() + 3 * error:
         return f"scores {theirs.mean():.0f} m on it, and {ours.mean():.0f} m on ours"
     return None
 
