@@ -1,4 +1,4 @@
-"""Export, load and validate a weights file. The rules' table is the judge, and not agent.py."""
+"""A policy as torch's modules: loading one from a weights file, and exporting one."""
 
 import copy
 import errno
@@ -7,26 +7,22 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-import safetensors
-import safetensors.numpy
 import torch
-from numpy.typing import NDArray
 
 from agent import Agent
 from rms import RunningMeanStd
 from rover import rules
+from rover.policy_format import Arrays, read, serialised
 from rover.system.errors import RoverError
-from rover.system.files import policy_file, staged
+from rover.system.files import staged
 from rover.system.processes import isolated
 from rover.system.shortfalls import shortfalls
 from rover.trials import contest
 from rover.trials.simulator import Spec
 
 log = logging.getLogger(__name__)
-Arrays = dict[str, NDArray[Any]]
 EXPORT_SECONDS = 5.0  # what the contest's export is given
 
 
@@ -76,42 +72,6 @@ def load(path: Path, spec: Spec) -> Policy:
     return Policy.of(read(path, spec.obs_dim, spec.action_dim))
 
 
-def read(path: Path, obs_dim: int, action_dim: int) -> Arrays:
-    """The arrays of a weights file or a run's, or a `RoverError` that names the rule it breaks."""
-    path = policy_file(path)
-    try:
-        if (size := path.stat().st_size) > rules.MAX_POLICY_BYTES:
-            raise ValueError(f"it must be at most 4 MiB, but has {size:,} bytes")
-        return _parse(path.read_bytes(), rules.tensor_shapes(obs_dim, action_dim))
-    except ValueError as broken:
-        raise RoverError(f"{path} is not a valid {rules.FORMAT} file: {broken}") from broken
-
-
-def _parse(content: bytes, shapes: dict[str, tuple[int, ...]]) -> Arrays:
-    try:
-        found = dict(safetensors.deserialize(content))
-    except safetensors.SafetensorError as error:
-        raise ValueError(f"it must be safetensors, not .pt, ONNX or code ({error})") from error
-    if found.keys() != shapes.keys():
-        missing, extra = sorted(shapes.keys() - found), sorted(found.keys() - shapes)
-        raise ValueError(f"it must hold the network's names: missing {missing}, unexpected {extra}")
-    arrays = {}
-    for name, wanted in shapes.items():
-        dtype, shape = found[name]["dtype"], list(found[name]["shape"])
-        if dtype != "F32":
-            raise ValueError(f"every array must be float32, but {name} is {dtype}")
-        if shape != list(wanted):
-            raise ValueError(f"{name} must have the shape {list(wanted)}, but has {shape}")
-        array = arrays[name] = np.frombuffer(found[name]["data"], np.float32).reshape(shape)
-        if not np.isfinite(array).all():
-            raise ValueError(f"every value must be finite, but {name} holds NaN or infinity")
-        if (largest := np.abs(array).max()) > rules.MAX_MAGNITUDE:
-            raise ValueError(f"no magnitude may exceed 1,000,000, but {name} holds {largest:g}")
-    if (least := float(arrays["rms.var"].min())) < rules.MIN_VARIANCE:
-        raise ValueError(f"every rms.var must be at least 1e-8, but one is {least!r}")
-    return arrays
-
-
 def export(
     path: Path,
     policy: Policy,
@@ -140,18 +100,6 @@ def export(
             log.warning("arena.protocol.export FAILED: %s. Writing the file ourselves.", error)
             shortfalls.note("arena.protocol.export", error, fault=False)
     _write(path, content, list(expendable))
-
-
-def serialised(state: Arrays) -> bytes:
-    """The weights file of the network in `state`, checked against the rules."""
-    shapes = rules.tensor_shapes(len(state["rms.mean"]), len(state["actor.bias"]))
-    arrays = {name: np.array(state[name], np.float32, order="C") for name in shapes}
-    content = safetensors.numpy.save(arrays, {"format": rules.FORMAT})
-    try:
-        _parse(content, shapes)
-    except ValueError as broken:
-        raise RoverError(f"the policy breaks the rules, and is not exported: {broken}") from broken
-    return content
 
 
 def _write(path: Path, content: bytes, expendable: list[Path]) -> None:

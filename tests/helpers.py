@@ -15,7 +15,7 @@ import torch
 import train
 from agent import Agent
 from rms import RunningMeanStd
-from rover import rules, weights
+from rover import policy_format, rules, weights
 from rover.run import launch
 from rover.run.checkpoint import Checkpoint
 from rover.run.job import Status
@@ -88,7 +88,7 @@ def metrics(folder):
 
 
 def load_policy(folder, obs_dim=148, action_dim=19):
-    return weights.Policy.of(weights.read(folder / rules.POLICY_NAME, obs_dim, action_dim))
+    return weights.Policy.of(policy_format.read(folder / rules.POLICY_NAME, obs_dim, action_dim))
 
 
 def small_disk(folder, size):

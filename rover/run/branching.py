@@ -5,8 +5,8 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from rover.policy_format import Arrays
 from rover.training.optim import MATRICES
-from rover.weights import Arrays
 
 log = logging.getLogger(__name__)
 MOMENTUM, SQUARE = "optimiser.momentum", "optimiser.square"

@@ -16,7 +16,8 @@ import torch
 
 from agent import Agent
 from rms import RunningMeanStd
-from rover import rules, weights
+from rover import policy_format, rules, weights
+from rover.policy_format import Arrays
 from rover.run import folder, measure, recipe
 from rover.run.budget import should_fuse
 from rover.run.checkpoint import (
@@ -215,7 +216,7 @@ def new_job(
         weights.require_shapes(resumed.state, shapes, complaint)
         start = resumed
     elif settings.init:
-        read = partial(weights.read, settings.init, spec.obs_dim, spec.action_dim)
+        read = partial(policy_format.read, settings.init, spec.obs_dim, spec.action_dim)
         state = distributed.from_leader(read)
         start = Checkpoint(with_average(state), {}, kept=Kept.PROVEN)
     else:
@@ -225,7 +226,7 @@ def new_job(
     return Job(settings, simulators, start, best, status, started - start.seconds)
 
 
-def open_output(job: Job) -> weights.Arrays:
+def open_output(job: Job) -> Arrays:
     """Leave a valid file in the output folder, without losing one. Returns the policy to beat."""
     status, start, errors, found = job.status, job.start, WriteErrors(), None
     with suppress(RoverError, OSError):

@@ -12,7 +12,8 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from rover import weights
+from rover import policy_format, weights
+from rover.policy_format import Arrays
 from rover.run import branching, folder, measure, selection
 from rover.run.budget import Budget
 from rover.run.checkpoint import ANCHOR, AVERAGE, STEPS, Checkpoint, Kept
@@ -224,7 +225,7 @@ class Run:
         """End train.py's loop, though not the run."""
         self.finished = self._goes_on = True
 
-    def _state(self) -> weights.Arrays:
+    def _state(self) -> Arrays:
         return {
             prefix + name: np.array(torch.as_tensor(value).cpu().numpy(), order="C")
             for prefix, part in self._parts.items()
@@ -251,12 +252,10 @@ class Run:
         if not self._job.settings.on_platform:  # whose folder should hold no other weights
             path = self._job.latest_path
             with self._errors.reported(path), suppress(RoverError), staged(path) as draft:
-                draft.write_bytes(weights.serialised(checkpoint.averaged))
+                draft.write_bytes(policy_format.serialised(checkpoint.averaged))
 
 
-def _converted(
-    state: weights.Arrays, convert: Callable[[weights.Arrays], weights.Arrays]
-) -> weights.Arrays:
+def _converted(state: Arrays, convert: Callable[[Arrays], Arrays]) -> Arrays:
     """`convert`, applied to the latest network and to the averaged one."""
     averaged = convert(Checkpoint(state, {}).averaged)
     return convert(state) | {

@@ -14,7 +14,7 @@ from typing import Any
 
 from safetensors import SafetensorError, safe_open
 
-from rover import rules
+from rover import policy_format, rules
 from rover.submission import imitation
 from rover.submission.archive import Submission
 from rover.submission.container import Engine, new_name
@@ -123,10 +123,9 @@ class _Rehearsal:
                 kill()
 
     def judge(self, obs_dim: int, action_dim: int) -> list[str]:
-        from rover import weights  # loads torch, which a refusal need not wait for
         from rover.run.logger import METRICS_NAME, read_metrics
 
-        weights.read(self.root / "output" / rules.POLICY_NAME, obs_dim, action_dim)
+        policy_format.read(self.root / "output" / rules.POLICY_NAME, obs_dim, action_dim)
         last = [{"ticks": 0}, *read_metrics(self.root / "output" / METRICS_NAME)][-1]
         if (ticks := last["ticks"]) < self._ticks:
             raise RoverError(f"it ended after {ticks:,} ticks")

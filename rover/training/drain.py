@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from rover import rules
-from rover.weights import Arrays
+from rover.policy_format import Arrays
 
 SPEED, SPARE, REWARD = SENSORS = (2, 7, 123)  # in edition 12
 _PER_METRE = 1 / rules.REWARD_PER_COST

@@ -9,7 +9,7 @@ import torch
 from helpers import EVALUATE, lively_policy, run
 
 import evaluate
-from rover import weights
+from rover import policy_format, weights
 from rover.sim import custom
 from rover.sim.biome import Effect
 from rover.sim.biomes.known import FIRM
@@ -73,7 +73,7 @@ def test_loading_names_the_rule_that_a_file_breaks(policy_file, change, rule):
     tensors = safetensors.torch.load(policy_file.read_bytes()) | change
     safetensors.torch.save_file({k: v for k, v in tensors.items() if v is not None}, policy_file)
     with pytest.raises(RoverError, match=rule):
-        weights.read(policy_file, 148, 19)
+        policy_format.read(policy_file, 148, 19)
 
 
 def test_pickled_empty_and_truncated_files_are_refused(policy_file):
@@ -82,7 +82,7 @@ def test_pickled_empty_and_truncated_files_are_refused(policy_file):
     for content in (policy_file.read_bytes(), b"", whole[:-1]):
         policy_file.write_bytes(content)
         with pytest.raises(RoverError, match="must be safetensors"):
-            weights.read(policy_file, 148, 19)
+            policy_format.read(policy_file, 148, 19)
 
 
 def test_an_invalid_policy_leaves_the_previous_file(policy_file):
@@ -110,7 +110,7 @@ def test_on_a_full_disk_the_policy_takes_the_room_it_needs(policy_file, limit_di
     checkpoint.write_bytes(bytes(400_000))
     limit_disk(policy_file.parent, room * policy_file.stat().st_size)
     weights.export(policy_file, newer, expendable=[checkpoint])
-    np.testing.assert_equal(weights.read(policy_file, 148, 19), newer.arrays())
+    np.testing.assert_equal(policy_format.read(policy_file, 148, 19), newer.arrays())
     assert list(policy_file.parent.iterdir()) == [policy_file]
 
 
