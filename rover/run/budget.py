@@ -18,7 +18,7 @@ GPU_SPEED_UP = 100
 GPU_WORLDS = 4096  # fewer take a GPU no less time
 FIRST_EXPORT_SECONDS = 5.0  # after the start
 SHORTEST_EXPORT_GAP, LONGEST_EXPORT_GAP = 20.0, 120.0
-COMPARING_SHARE = 0.04  # of the time, where a GPU waits for the cores; the last one comes on top
+COMPARING_SHARE = 0.04  # of a budget in seconds, for the last comparison and again for the others
 SHORTEST_FUSED = 180.0  # s of budget that repay compiling
 
 
@@ -40,7 +40,7 @@ class Budget:
         else:
             self.nominal_seconds = start.budget or 0.0
             to_go = self.nominal_seconds - start.seconds
-        # For each worker. Together, the comparisons take about 5% of the budget.
+        # For each worker.
         self._fewest_worlds = math.ceil(FEWEST_WORLDS / distributed.world_size())
         self._usual_worlds = max(
             self._fewest_worlds, job.cores * min(self.nominal_seconds / 4, 128)
@@ -49,8 +49,8 @@ class Budget:
         self._gap = min(max(self.nominal_seconds / 3, SHORTEST_EXPORT_GAP), LONGEST_EXPORT_GAP)
         self._exports = job.settings.exports
         gpu_compares = job.simulators.on_gpu and not job.simulators.open_contest
-        fixed = start.tick_budget or self._exports
-        self._gpu_waits = job.device != "cpu" and not (gpu_compares or fixed)
+        self._is_paced = not (gpu_compares or start.tick_budget or self._exports)
+        self._last_seconds = COMPARING_SHARE * to_go if self._is_paced else math.inf
         if gpu_compares:
             self._usual_worlds = self._last_worlds = GPU_WORLDS
         self._next_export: float | None = None
@@ -106,7 +106,7 @@ class Budget:
         affordable = (
             0.8 * (self.seconds_left - self._export_seconds) / (self._world_seconds or 1e-9)
         )
-        wanted = 0 if self._status.stop else self._last_worlds if last else self._usual_worlds
+        wanted = 0 if self._status.stop else self._final_worlds() if last else self._usual_worlds
         return int(max(self._fewest_worlds, min(wanted, affordable)))
 
     def note_comparison(self, worlds: int, seconds: float) -> None:
@@ -114,13 +114,17 @@ class Budget:
 
     def note_wait(self, seconds: float) -> None:
         """Training stood still for so long, for a comparison and the checks that go with it."""
-        if self._gpu_waits and self._next_export:
+        if self._is_paced and self._next_export:
             self._next_export += max(seconds / COMPARING_SHARE - self._gap, 0.0)
 
     def note_export(self, seconds: float) -> None:
         self._export_seconds = min(0.1 + 2 * seconds, 2.0)
 
+    def _final_worlds(self) -> float:
+        affordable = self._last_seconds / (self._world_seconds or 1e-9)
+        return max(self._fewest_worlds, min(self._last_worlds, affordable))
+
     def _seconds_to_train(self) -> float:
-        comparison = 1.25 * self._last_worlds * self._world_seconds
+        comparison = 1.25 * self._final_worlds() * self._world_seconds
         reserve = self._rollout_seconds + comparison + self._export_seconds + 0.5
         return self.seconds_left - min(reserve, self._longest_reserve)

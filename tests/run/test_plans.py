@@ -151,6 +151,24 @@ def test_a_policy_that_does_not_carry_over_goes_on_with_the_contests_simulator_a
     assert starts == ["cuda 1 contest and embedded (on the GPU)", "cuda 1 contest"]
 
 
+@pytest.mark.parametrize(
+    ("given", "took", "worlds", "next_due"),
+    [
+        ({"seconds": 1000, "ticks": None}, 1.28, 1000, 130),
+        ({"seconds": 1000, "ticks": None}, 12.8, 400, 330),
+        ({"ticks": 1e9}, 12.8, 1000, 130),
+    ],
+    ids=["fast", "slow", "slow but repeatable"],
+)
+def test_slow_comparisons_are_fewer_and_smaller(tmp_path, given, took, worlds, next_due):
+    plan = budget.Budget(make_job(tmp_path, **given))
+    assert [plan.export_due(progress) for progress in (0, 0.01)] == [False, True]
+    plan.note_comparison(128, took)
+    plan.note_wait(took)
+    assert plan.worlds(last=True) == pytest.approx(worlds, abs=1)
+    assert [plan.export_due((next_due + off) / 1000) for off in (-1, 1)] == [False, True]
+
+
 def test_the_number_of_exports_can_be_asked_for(tmp_path, monkeypatch):
     monkeypatch.setattr(budget, "NOMINAL_TICKS_PER_SECOND", 640)
     monkeypatch.setattr(budget, "FEWEST_WORLDS", 4)
