@@ -46,22 +46,20 @@ def requests(
     options: Options, common: tuple[Values, Values], start: Checkpoint | None
 ) -> list[Request]:
     """The base comes first."""
-    common_recipe, common_flags = common
     resolve = partial(recipe.resumed, start.settings) if start else recipe.resolve
     found = []
-    parsed: dict[str, tuple[Values, Values]] = {}  # a grid shares its base's flags
-    for name, (flags, point) in _named(options).items():
-        if flags.startswith("@"):
-            found.append(Request(name, flags, at_home(flags[1:])))
+    parsed: dict[str, tuple[Values, Values]] = {}  # a grid repeats its flags, and parsing is slow
+    for name, pieces in _named(options).items():
+        if pieces[0].startswith("@"):
+            found.append(Request(name, pieces[0], at_home(pieces[0][1:])))
             continue
         label = f"variant {name!r}"
-        own_recipe, own_flags = parsed[flags] = parsed.get(flags) or layers(label, flags)
-        point_recipe, point_flags = layers(label, point)
+        parsed |= {piece: layers(label, piece) for piece in pieces if piece not in parsed}
+        recipes, flags = zip(common, *(parsed[piece] for piece in pieces), strict=True)
         with blamed_on(label):
-            recipes = (common_recipe, own_recipe, point_recipe)
-            settings = resolve(*recipes, common_flags, own_flags, point_flags, options.budget)
+            settings = resolve(*recipes, *flags, options.budget)
             settings.require_whole_segments(rules.TRIAL_TICKS)
-        found.append(Request(name, f"{flags} {point}".strip(), settings))
+        found.append(Request(name, " ".join(pieces).strip(), settings))
     return found
 
 
@@ -90,19 +88,19 @@ def blamed_on(label: str) -> Iterator[None]:
         raise RoverError(f"{label}: {error}") from error
 
 
-def _named(options: Options) -> dict[str, tuple[str, str]]:
-    """Each variant's flags, and those of its point of the grid, by its name."""
+def _named(options: Options) -> dict[str, list[str]]:
+    """Each variant's flags, and then each of those of its point of the grid, by its name."""
     if not (options.variants or options.grid):
         raise RoverError('give variants, such as base= "patient=--gamma 0.99", or a --grid')
     pairs = [_split(text, "a variant is NAME=FLAGS") for text in options.variants or ["base="]]
     shared = "" if pairs[0][1].startswith("@") else pairs[0][1]
     points = itertools.islice(_grid(options.grid), MOST_VARIANTS)
-    asked = [(name, flags, "") for name, flags in pairs]
-    asked += [(name, shared, point) for name, point in points]
+    asked = [(name, [flags]) for name, flags in pairs]
+    asked += [(name, [shared, *point]) for name, point in points]
     if len(asked) > MOST_VARIANTS:
         raise RoverError(f"an experiment has at most {MOST_VARIANTS} variants")
-    named: dict[str, tuple[str, str]] = {}
-    for name, flags, point in asked:
+    named: dict[str, list[str]] = {}
+    for name, pieces in asked:
         if not (name.isprintable() and re.fullmatch(r"[^-./ ][^/]*", name)):
             raise RoverError(
                 f"{name!r} cannot name a variant's folder: use printable characters other than /, "
@@ -112,11 +110,11 @@ def _named(options: Options) -> dict[str, tuple[str, str]]:
             raise RoverError(f"the name {name[:20]}... is longer than {LONGEST_NAME} bytes")
         if name in named:
             raise RoverError(f"two variants are named {name!r}")
-        named[name] = flags, point
+        named[name] = pieces
     return named
 
 
-def _grid(axes: tuple[str, ...]) -> Iterator[tuple[str, str]]:
+def _grid(axes: tuple[str, ...]) -> Iterator[tuple[str, list[str]]]:
     choices = {}
     for axis in axes:
         setting, values = _split(axis, "--grid takes SETTING=A,B,...")
@@ -125,8 +123,7 @@ def _grid(axes: tuple[str, ...]) -> Iterator[tuple[str, str]]:
         choices[setting] = [(setting, value.strip()) for value in values.split(",")]
     for point in itertools.product(*choices.values()) if axes else ():
         name = ",".join(f"{setting}={value}" for setting, value in point)
-        flags = " ".join(f"--{setting} {value}" for setting, value in point)
-        yield re.sub(r"[/\s]", "_", name), flags
+        yield re.sub(r"[/\s]", "_", name), [f"--{setting} {value}" for setting, value in point]
 
 
 def _split(text: str, form: str) -> tuple[str, str]:
