@@ -134,6 +134,8 @@ class Run:
         with self.phase("export"):
             scores = judge.play((candidate, self._best, *self._anchor), chosen)
             self._budget.note_comparison(count, heartbeat.beat() - began)
+            # Trials that the deadline cut short still show which is ahead, but are not scores.
+            whole = 1.0 if self._budget.may_compare() else math.nan
             known, refusal = (
                 next(iter(scores.values())),
                 selection.refusal(judge.shares, judge.mix, scores),
@@ -147,7 +149,7 @@ class Run:
             if self._must_prove and not self.finished:
                 self._check_learning(candidate)
         self._budget.note_wait(distributed.from_leader(lambda: heartbeat.beat() - began))
-        best_score = known[0 if better else 1].mean()
+        best_score = whole * known[0 if better else 1].mean()
         if math.isfinite(best_score):
             self._last_score = (
                 f" The best policy scored {best_score:.1f} m on {known.shape[1]} worlds."
@@ -155,7 +157,7 @@ class Run:
         if not self._leads:
             return None
         self._status.exports += 1
-        own = {split: rows[0].mean() for split, rows in scores.items()}
+        own = {split: whole * rows[0].mean() for split, rows in scores.items()}
         names = (
             "argmax_score",
             "invented_score",
@@ -205,7 +207,7 @@ class Run:
         return None
 
     def _check_carry_over(self, difference: str | None) -> None:
-        if difference:
+        if difference and distributed.from_leader(self._budget.may_compare):
             if self._leads:
                 log.warning("Training on the contest's simulator alone: the policy %s.", difference)
             shortfalls.note(INVENTED, f"the policy {difference}")

@@ -111,9 +111,10 @@ def play_together(
     batch_worlds: int = BATCH_WORLDS,
     graphs: bool = False,
 ) -> Scores:
-    """Scores [policies, every worker's worlds], or NaN where a simulator failed or time ran out.
+    """Scores [policies, every worker's worlds], or NaN where a simulator failed.
 
-    The policies share each batch, so a simulator that restarts harms them alike.
+    The policies share each batch, so a simulator that restarts, or time that runs out, harms them
+    alike.
     """
     count = len(policies)
 

@@ -10,7 +10,6 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from rover.system.errors import RoverError
 from rover.system.graphs import graphed
 from rover.system.processes import parallel_map
 from rover.trials.runner import Outcome, TrialRunner
@@ -77,7 +76,8 @@ def play(
 ) -> NDArray[np.float64]:
     """The score of each world, or what else is `read` after a batch, with slots on the last axis.
 
-    Batches have `size` slots, or with `cut_holds` the starter's 64.
+    Batches have `size` slots, or with `cut_holds` the starter's 64. Without time, the trials end
+    where they stand, and those that have not begun score 0.
     """
     cores = min(cores, math.ceil(len(worlds) / SMALLEST_SHARE))
     rounds = math.ceil(len(worlds) / (cores * BATCH))
@@ -85,10 +85,12 @@ def play(
 
     def play_batch(start: int) -> Any:
         share = worlds[start : start + size]
+        if not has_time():
+            return np.zeros(len(share))
         runner = TrialRunner(open_simulator(len(share)))
         for _ in decisions(runner, new_driver(), share, cut_holds, graphs):
             if not has_time():  # not in the driver, whose Python a graph does not run
-                raise RoverError("time ran out")
+                break
         return read(runner)
 
     starts = range(0, len(worlds), size)

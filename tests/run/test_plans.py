@@ -11,7 +11,9 @@ import torch
 from helpers import (
     EMBEDDED,
     PATIENCE,
+    QUICK,
     TRAIN,
+    Lever,
     Toy,
     lively_policy,
     make_job,
@@ -29,7 +31,6 @@ from rover.run import budget, launch, supervisor
 from rover.run.checks import probes
 from rover.run.job import NotLearning
 from rover.run.selection import Judge
-from rover.system.errors import RoverError
 from rover.system.shortfalls import shortfalls
 from rover.training.envs import Simulators
 from rover.training.settings import Settings
@@ -134,21 +135,24 @@ def test_the_time_is_asked_for_outside_the_graph(monkeypatch):
 
     in_graph = []
     monkeypatch.setattr(scoring, "graphed", replayed)
-    with pytest.raises(RoverError, match="time ran out"):
-        scoring.play(
-            lambda: scoring.PolicyDriver(lively_policy()),
-            EMBEDDED,
-            [1],
-            has_time=lambda: bool(in_graph),
-        )
+    asked = iter([True] * 4)
+    (score,) = scoring.play(
+        lambda: scoring.PolicyDriver(lively_policy()),
+        EMBEDDED,
+        [1],
+        has_time=lambda: bool(in_graph) or next(asked, False),
+    )
+    assert 1 <= score < 3
 
 
-def test_a_policy_that_does_not_carry_over_goes_on_with_the_contests_simulator_alone(tmp_path):
-    def task(job):
-        return launch.Rest(job.start, job.best) if job.simulators.embedded else None
-
-    starts = on_a_gpu(tmp_path, task)
-    assert starts == ["cuda 1 contest and embedded (on the GPU)", "cuda 1 contest"]
+@pytest.mark.parametrize("decisions", [0, 10])
+def test_a_comparison_that_the_deadline_cuts_short_is_judged_so_far(
+    tmp_path, monkeypatch, decisions
+):
+    asked = iter([True] * decisions)
+    monkeypatch.setattr(budget.Budget, "may_compare", lambda _: next(asked, False))
+    assert work(make_job(tmp_path, Lever, **QUICK)).proven == bool(decisions)
+    assert metrics(tmp_path)[-1]["argmax_score"] is None
 
 
 @pytest.mark.parametrize(
