@@ -171,6 +171,7 @@ class Run:
         if unproven := self._kept in (Kept.UNTRAINED, Kept.UNPROVEN) and moved:
             self._kept, refusal = Kept.UNPROVEN, ""
         refusal = refusal if moved or better else "training has not changed its actions yet"
+        refusal += ", as far as time let them play" * bool(refusal and math.isnan(whole))
         self._status.refusal = refusal.encode(errors="replace")[:1000]
         self._status.replaced |= not refusal
         self._status.unsaved |= better

@@ -329,14 +329,14 @@ def test_a_start_that_eats_the_budget_says_so_in_the_last_line(tmp_path):
     load_policy(tmp_path)
 
 
-def test_a_last_comparison_that_runs_out_of_time_still_leaves_trained_weights(tmp_path, caplog):
+def test_a_last_comparison_that_runs_out_of_time_still_leaves_trained_weights(tmp_path):
     class Dawdling(Lever):
         def hold(self, words, obs):
             job.status.deadline = job.status.deadline if self.slots < 256 else time.monotonic()
             return super().hold(words, obs)
 
     checkpoint = work(job := make_job(tmp_path, Dawdling))
-    assert "time ran out" in caplog.text
+    assert metrics(tmp_path)[-1]["argmax_score"] is None
     exported = load_policy(tmp_path, 4, 3).arrays()
     np.testing.assert_array_equal(exported["actor.weight"], checkpoint.averaged["actor.weight"])
 
