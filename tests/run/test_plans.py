@@ -173,6 +173,14 @@ def test_slow_comparisons_are_fewer_and_smaller(tmp_path, given, took, worlds, n
     assert [plan.export_due((next_due + off) / 1000) for off in (-1, 1)] == [False, True]
 
 
+def test_a_policy_that_does_not_carry_over_goes_on_with_the_contests_simulator_alone(tmp_path):
+    def task(job):
+        return launch.Rest(job.start, job.best) if job.simulators.embedded else None
+
+    starts = on_a_gpu(tmp_path, task)
+    assert starts == ["cuda 1 contest and embedded (on the GPU)", "cuda 1 contest"]
+
+
 def test_the_number_of_exports_can_be_asked_for(tmp_path, monkeypatch):
     monkeypatch.setattr(budget, "NOMINAL_TICKS_PER_SECOND", 640)
     monkeypatch.setattr(budget, "FEWEST_WORLDS", 4)

@@ -78,11 +78,15 @@ def test_most_of_each_half_works_by_what_no_known_or_unseen_biome_has(half):
 
 
 @pytest.mark.parametrize("split", ["screen", "novel", "novel-closed", "unseen"])
-def test_a_frozen_split_cannot_be_trained_on(split, monkeypatch):
+def test_a_frozen_split_cannot_be_trained_on(split):
     with pytest.raises(RoverError, match="--mix takes the pools"):
         Settings(mix={split: 0.5}).validate()
     with pytest.raises(RoverError, match="never trained on"):
         training_pool(split)
+
+
+@pytest.mark.parametrize("split", ["screen", "novel", *HALVES, "unseen"])
+def test_a_frozen_hazard_cannot_be_trained_on_under_another_name(split, monkeypatch):
     copy = next(replace(one, name="Mine", grip=1) for one in pool_of(split) if one.on_body)
     monkeypatch.setitem(custom.POOLS, f"like {split}", [FIRM, copy])
     with pytest.raises(RoverError, match=r"'Mine' .* never trained on"):
