@@ -127,8 +127,10 @@ def explained(
     farthest = np.zeros(len(worlds))
     for outcome in decisions(runner, driver, worlds):
         np.maximum(farthest, outcome.x, out=farthest)
-        slots = np.flatnonzero(outcome.failed).tolist()
-        failures = {one: _failure_in(runner, one, outcome.x[one], farthest[one]) for one in slots}
+        failures = {
+            slot: _failure_in(runner, slot, float(outcome.x[slot]), farthest[slot])
+            for slot in np.flatnonzero(outcome.failed).tolist()
+        }
         farthest[runner.attempt_start] = 0.0
         yield outcome, failures
 

@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 import safetensors
 import safetensors.numpy
-from numpy.typing import NDArray
 
+from rover.policy_format import Arrays
 from rover.run import recipe
 from rover.system.errors import RoverError
 from rover.system.files import staged
@@ -51,7 +51,7 @@ def saved_settings(settings: Settings) -> dict[str, Any]:
 
 @dataclass(frozen=True)
 class Checkpoint:
-    state: dict[str, NDArray[Any]]  # every tensor; before any training, the policy's alone
+    state: Arrays  # every tensor; before any training, the policy's alone
     settings: dict[str, Any]
     seconds: float = 0.0  # used so far
     ticks: int = 0
@@ -65,7 +65,7 @@ class Checkpoint:
         return self.kept == Kept.PROVEN
 
     @property
-    def averaged(self) -> dict[str, NDArray[Any]]:
+    def averaged(self) -> Arrays:
         """The state, with the averaged network in the place of the latest."""
         return {name: self.state.get(AVERAGE + name, array) for name, array in self.state.items()}
 
@@ -143,13 +143,13 @@ class Checkpoint:
         return cls(state, **run)
 
 
-def with_average(state: dict[str, NDArray[Any]]) -> dict[str, NDArray[Any]]:
+def with_average(state: Arrays) -> Arrays:
     """For a state that has no averaged network yet: it starts as the network itself."""
     network = (name for name in state if not name.startswith(("rms.", "optimiser.", "value.")))
     return state | {AVERAGE + name: state[name].copy() for name in network}
 
 
-def _digest(state: dict[str, NDArray[Any]], run: str) -> str:
+def _digest(state: Arrays, run: str) -> str:
     digest = hashlib.sha256(run.encode())
     for name in sorted(state):
         digest.update(name.encode() + state[name].tobytes())

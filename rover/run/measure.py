@@ -77,10 +77,11 @@ def playable(mix: Mapping[str, float]) -> dict[str, float]:
     """Without the pools that are gone. It says so, and also if a frozen split was trained on."""
     if not any(mix.values()):
         return {}
-    from rover.sim import custom  # it loads numba
+    from rover.sim import custom  # these load numba
+    from rover.sim.biomes.splits import OPEN
 
-    if mix.get("novel-open"):
+    if mix.get(OPEN):
         log.warning("Training plays novel-open, so scores there and on novel mean nothing.")
-    for name in (gone := mix.keys() - {*custom.POOLS, "novel-open"}):
+    for name in (gone := mix.keys() - {*custom.POOLS, OPEN}):
         log.warning("Leaving out the pool %r, which rover/sim/custom.py no longer has.", name)
     return {name: share for name, share in mix.items() if name not in gone}

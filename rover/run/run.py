@@ -135,7 +135,7 @@ class Run:
             scores = judge.play((candidate, self._best, *self._anchor), chosen)
             self._budget.note_comparison(count, heartbeat.beat() - began)
             # Trials that the deadline cut short still show which is ahead, but are not scores.
-            whole = 1.0 if self._budget.may_compare() else math.nan
+            cut_short = not self._budget.may_compare()
             known, refusal = (
                 next(iter(scores.values())),
                 selection.refusal(judge.shares, judge.mix, scores),
@@ -149,7 +149,7 @@ class Run:
             if self._must_prove and not self.finished:
                 self._check_learning(candidate)
         self._budget.note_wait(distributed.from_leader(lambda: heartbeat.beat() - began))
-        best_score = whole * known[0 if better else 1].mean()
+        best_score = math.nan if cut_short else known[0 if better else 1].mean()
         if math.isfinite(best_score):
             self._last_score = (
                 f" The best policy scored {best_score:.1f} m on {known.shape[1]} worlds."
@@ -157,7 +157,7 @@ class Run:
         if not self._leads:
             return None
         self._status.exports += 1
-        own = {split: whole * rows[0].mean() for split, rows in scores.items()}
+        own = {split: math.nan if cut_short else rows[0].mean() for split, rows in scores.items()}
         names = (
             "argmax_score",
             "invented_score",
@@ -171,7 +171,8 @@ class Run:
         if unproven := self._kept in (Kept.UNTRAINED, Kept.UNPROVEN) and moved:
             self._kept, refusal = Kept.UNPROVEN, ""
         refusal = refusal if moved or better else "training has not changed its actions yet"
-        refusal += ", as far as time let them play" * bool(refusal and math.isnan(whole))
+        if refusal and cut_short:
+            refusal += ", as far as time let them play"
         self._status.refusal = refusal.encode(errors="replace")[:1000]
         self._status.replaced |= not refusal
         self._status.unsaved |= better
