@@ -13,6 +13,7 @@ from rover.experiment.runs import LOG_NAME, Result, Run
 from rover.run import measure
 from rover.system.commands import command
 from rover.trials.statistics import MOST_SEEDS, Comparison
+from rover.trials.worlds import OPEN
 
 HEADINGS = ("overall", "difference", "95% interval", "verdict", "by seed")
 
@@ -103,7 +104,7 @@ class Table:
             )
 
     def notes(self) -> Iterator[str]:
-        if self.plan.mix.get("novel-open"):
+        if self.plan.mix.get(OPEN):
             yield "A variant trains on novel-open, so scores there say nothing about new biomes."
         if len(self._others) > 1:
             yield f"The {len(self._others)} intervals are widened to hold together with 95%."

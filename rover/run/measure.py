@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 from rover.run.recipe import RECIPE_NAME
 from rover.trials.courses import Courses, SimulatorName
 from rover.trials.statistics import Estimate
+from rover.trials.worlds import OPEN
 
 log = logging.getLogger(__name__)
 NEW_WORTH = 2.0  # metres on known biomes that a metre on new ones is worth
@@ -77,8 +78,7 @@ def playable(mix: Mapping[str, float]) -> dict[str, float]:
     """Without the pools that are gone. It says so, and also if a frozen split was trained on."""
     if not any(mix.values()):
         return {}
-    from rover.sim import custom  # these load numba
-    from rover.sim.biomes.splits import OPEN
+    from rover.sim import custom  # loads numba
 
     if mix.get(OPEN):
         log.warning("Training plays novel-open, so scores there and on novel mean nothing.")

@@ -6,13 +6,11 @@ A recipe is a TOML file with the names of `Settings`. Nothing here loads torch.
 import logging
 import math
 import os
-import re
 import tomllib
-import typing
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, get_args, get_origin, get_type_hints
 
 import msgspec
 import tomli_w
@@ -32,7 +30,7 @@ ACTIONS = ("resume", "recipe", "evaluate", "rehearse")  # things to do once, whi
 BUDGET = ("seconds", "ticks")
 PLACE = ("output", "device", "workers", "fuse")  # of one start on one machine: flags only
 MACHINE = (*BUDGET, *PLACE, "exports", "simulator")  # what the platform decides for itself
-_HINTS = typing.get_type_hints(Settings)
+_HINTS = get_type_hints(Settings)
 
 
 def requested(arguments: Sequence[str] | None = None) -> list[Values]:
@@ -139,6 +137,7 @@ def _convert(key: str, value: Any, hint: Any) -> Any:
     try:
         return msgspec.convert(value, hint, strict=False, dec_hook=lambda _, to: flags.at_home(to))
     except msgspec.ValidationError as error:
-        choices = re.findall(r"'(\w+)'", str(hint)) if "Literal" in str(hint) else ()
+        literals = (one for one in (hint, *get_args(hint)) if get_origin(one) is Literal)
+        choices = [choice for one in literals for choice in get_args(one)]
         why = f"it is one of {', '.join(choices)}" if choices else str(error).lower()
         raise RoverError(f"{key} cannot be {value!r}: {why}") from error

@@ -139,7 +139,7 @@ def play_together(
         scores = score(np.repeat(worlds, count).tolist())
     except RoverError as error:
         log.warning("Could not score the policy: %s", error)
-        shortfalls.note("a comparison of policies", error, fault=has_time())
+        shortfalls.note("a comparison of policies", error)
         scores = np.full(count * len(worlds), np.nan)
     (everyone,) = distributed.gather(torch.from_numpy(scores))
     return everyone.reshape(-1, count).T.numpy()

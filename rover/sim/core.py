@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -154,14 +154,19 @@ class Pools:
         sizes = np.array([len(pool) for pool in pools])
         self.shares: NDArray[np.float64] = np.ones(len(sizes))
         self.biomes = (*ANCHORS, *(biome for pool in pools for biome in pool))
-        self.names, counts = [], Counter[str]()  # one that is taken gets a number
-        for name in (biome.name for biome in self.biomes):
-            counts[name] += 1
-            self.names.append(name + f" ({counts[name]})" * (counts[name] > 1))
         self.catalogue = _pack_once(self.biomes)._replace(signals=np.zeros(MAX_VALUES))
         self.members = np.arange(len(ANCHORS), len(self.biomes))  # pool after pool
         self.spans = np.column_stack((sizes.cumsum() - sizes, sizes.cumsum()))  # of `members`
         self.only_biome = len(ANCHORS) if only else MIXED
+
+    @cached_property
+    def names(self) -> list[str]:
+        """Of `biomes`. A name that is taken gets a number."""
+        names, counts = [], Counter[str]()
+        for name in (biome.name for biome in self.biomes):
+            counts[name] += 1
+            names.append(name + f" ({counts[name]})" * (counts[name] > 1))
+        return names
 
     def spans_of(self, worlds: Integers) -> Integers:
         edges = self.shares.cumsum()

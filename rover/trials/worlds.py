@@ -8,6 +8,7 @@ import numpy as np
 REPORT = range(2**29)
 SELECTION = range(2**29, 2**30)
 TRAINING = range(2**30, 2**31)
+OPEN = "novel-open"  # the one frozen split that `--mix` may train on
 
 
 def draw(purpose: range, seed: int | Sequence[int] | np.random.Generator, count: int) -> list[int]:

@@ -11,6 +11,7 @@ from rover.sim.biomes.known import ANCHORS, TRAINING
 from rover.sim.physics.kernel import Table
 from rover.system.errors import RoverError, nearest
 from rover.trials.simulator import Integers
+from rover.trials.worlds import OPEN
 
 UNSEEN_SEED, UNSEEN_COUNT = 12, 48  # frozen: reported on, never trained on
 INVENTED_COUNT = 256  # from the generator that training draws from, with a seed of their own
@@ -24,10 +25,9 @@ FOLDS = {
 DESIGNED = {
     "screen": screen.BIOMES,
     "novel": novel_open.BIOMES + novel_closed.BIOMES,
-    "novel-open": novel_open.BIOMES,
+    OPEN: novel_open.BIOMES,
     "novel-closed": novel_closed.BIOMES,
 }
-OPEN = "novel-open"  # the one frozen split that `--mix` takes
 BUILT_IN = (
     "train",
     "unseen",
