@@ -10,3 +10,8 @@ SCRIPTS = _PACKAGE / "scripts" if IS_INSTALLED else _PACKAGE.parent
 
 if IS_INSTALLED:  # last, so that they hide no one else's modules of the same names
     sys.path.append(str(SCRIPTS))
+
+
+def locate(name: str) -> Path:
+    """Where a file of the project is, from its path in a checkout."""
+    return (_PACKAGE.parent if IS_INSTALLED and name.startswith("rover/") else SCRIPTS) / name

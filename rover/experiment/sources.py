@@ -27,7 +27,7 @@ class Sources:
     def __init__(self) -> None:
         self._seen: dict[Path, tuple[object, str]] = {}
         on_path = filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
-        self._roots = [rover.SCRIPTS, Path(rover.__file__).parents[1], *map(Path, on_path)]
+        self._installed = {Path(folder): _installed_in(Path(folder)) for folder in on_path}
 
     def of_file(self, path: Path) -> str:
         if path not in self._seen:
@@ -40,7 +40,8 @@ class Sources:
 
         @cache
         def locate(name: str) -> Path:
-            return next((root / name for root in self._roots if (root / name).is_file()), Path())
+            own = (root / name for root, files in self._installed.items() if name not in files)
+            return next(filter(Path.is_file, (rover.locate(name), *own)), Path())
 
         def read(name: str) -> bytes | None:
             return locate(name).read_bytes() if locate(name).is_file() else None
@@ -58,6 +59,12 @@ class Sources:
 
 def changed(before: dict[str, str], now: dict[str, str]) -> list[str]:
     return sorted({name for name, _ in before.items() ^ now.items()})
+
+
+def _installed_in(folder: Path) -> set[str]:
+    """The libraries' files, of which torch alone imports thousands."""
+    records = (path.read_text("utf-8") for path in folder.glob("*.dist-info/RECORD"))
+    return {line.partition(",")[0] for record in records for line in record.splitlines()}
 
 
 def _stamp(path: Path) -> object:

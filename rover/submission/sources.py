@@ -22,9 +22,7 @@ def gather(root: Path = rover.SCRIPTS) -> tuple[dict[str, bytes], list[str]]:
     Nothing ignored, linked or private goes in. The rehearsal shows whether training needed it.
     """
     is_installed = rover.IS_INSTALLED and root == rover.SCRIPTS
-
-    def locate(name: str) -> Path:
-        return (root.parent.parent if is_installed and name.startswith("rover/") else root) / name
+    locate = rover.locate if is_installed else root.joinpath
 
     def read(name: str) -> bytes | None:
         return locate(name).read_bytes() if locate(name).is_file() else None

@@ -1,4 +1,5 @@
 import re
+import shutil
 
 import pytest
 from helpers import PLATFORM, ROOT, on_platform, run
@@ -54,6 +55,21 @@ archive.write("installed.zip", sources.gather()[0])
     run("-c", program, cwd=tmp_path, env={"PYTHONPATH": str(site)})
     archive.write(tmp_path / "checkout.zip", sources.gather()[0])
     assert (tmp_path / "installed.zip").read_bytes() == (tmp_path / "checkout.zip").read_bytes()
+
+
+def test_an_experiment_follows_our_code_and_the_users_but_no_librarys(site, tmp_path):
+    shutil.copytree(site, tmp_path / "site")
+    write_files(tmp_path / "site", {"tyro/__init__.py": "", "torch/__init__.py": ""})
+    record = {"tqdm-1.dist-info/RECORD": "tqdm.py,,\n", "tqdm.py": "", "tomli_w.py": ""}
+    write_files(tmp_path / "mine", record)
+    program = """
+import sys; sys.path.append("site")
+from rover.experiment.sources import Sources
+print(*Sources().of_script("train.py"))
+"""
+    names = run("-c", program, cwd=tmp_path, env={"PYTHONPATH": "mine"}).stdout.split()
+    assert {"train.py", "agent.py", "rover/training/reward.py", "tomli_w.py"} <= set(names)
+    assert not {"tyro/__init__.py", "torch/__init__.py", "tqdm.py"} & set(names)
 
 
 @pytest.mark.slow
